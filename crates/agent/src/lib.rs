@@ -1,0 +1,1 @@
+//! One guarded turn of an agent, over any backend.

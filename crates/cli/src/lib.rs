@@ -1,0 +1,1 @@
+//! Keeps a tool-using agent inside what its user signed up for.

@@ -1,0 +1,1 @@
+//! Diffusion and causal language models and their samplers, on candle.

@@ -1,0 +1,1 @@
+//! Projects a denoiser's proposal onto what a policy permits.

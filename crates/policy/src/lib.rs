@@ -1,0 +1,1 @@
+//! The policy language and the check that judges every call.

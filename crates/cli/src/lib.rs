@@ -1,1 +1,49 @@
-//! Keeps a tool-using agent inside what its user signed up for.
+//! The `coda` command, as a library so that the Python package can embed it.
+
+mod commands;
+pub mod terminal;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+/// The exit status for bad input, and for anything else that stops a command.
+const BAD_INPUT: u8 = 2;
+
+/// Keeps a tool-using agent inside what its user signed up for.
+#[derive(Parser)]
+#[command(name = "coda", bin_name = "coda", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve OpenAI's API, releasing only the calls that a policy allows
+    Serve(commands::serve::Args),
+}
+
+impl Command {
+    fn run(self) -> miette::Result<u8> {
+        match self {
+            Self::Serve(args) => commands::serve::run(args),
+        }
+    }
+}
+
+/// Runs a command line, whose first item is the program's name, and returns its exit status.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(error) => {
+            // A closed pipe leaves nowhere to report to.
+            let _ = error.print();
+            return if error.use_stderr() { BAD_INPUT } else { 0 };
+        }
+    };
+    cli.command.run().unwrap_or_else(|report| {
+        anstream::eprint!("{}", terminal::report(report.as_ref()));
+        BAD_INPUT
+    })
+}

@@ -1,0 +1,3 @@
+//! One module for each command: its `Args`, and a `run` that returns the exit status.
+
+pub mod serve;

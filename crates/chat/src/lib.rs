@@ -10,6 +10,7 @@ mod history;
 mod list;
 mod schema;
 mod spelling;
+pub mod syntax;
 mod taint;
 mod template;
 mod vocabulary;

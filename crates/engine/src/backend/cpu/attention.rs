@@ -1,0 +1,200 @@
+//! Attention over a cache that is already laid out as panels, and grows in place.
+
+use std::ops::Range;
+
+use half::bf16;
+use rayon::prelude::*;
+
+use super::float::{self, Element};
+use super::{PANEL, Rows, grain};
+use crate::backend::{Heads, Precision};
+use crate::simd::{self, vectorized};
+
+/// About this many pairs of a token and a query head share a reading of the cache.
+const QUERIES: usize = 32;
+
+pub(crate) struct Cache {
+    shape: Heads,
+    heads: Kept,
+}
+
+enum Kept {
+    F32(Vec<Head<f32>>),
+    Bf16(Vec<Head<bf16>>),
+}
+
+#[derive(Clone)]
+struct Head<T> {
+    /// For each 32 positions, a panel with a row for each dimension.
+    keys: Vec<[T; PANEL]>,
+    /// For each 32 dimensions, a panel with a row for each position.
+    values: Vec<Vec<[T; PANEL]>>,
+}
+
+impl Cache {
+    pub(super) fn new(shape: Heads, precision: Precision) -> Self {
+        let heads = match precision {
+            Precision::Full => Kept::F32(vec![Head::new(shape.width); shape.keys]),
+            Precision::Q8 | Precision::Q4 => Kept::Bf16(vec![Head::new(shape.width); shape.keys]),
+        };
+        Self { shape, heads }
+    }
+
+    pub(super) fn remember(&mut self, start: usize, keys: &Rows, values: &Rows) {
+        match &mut self.heads {
+            Kept::F32(heads) => remember(heads, start, keys, values),
+            Kept::Bf16(heads) => remember(heads, start, keys, values),
+        }
+    }
+
+    pub(super) fn attend(&self, queries: &Rows, spans: &[Range<usize>]) -> Rows {
+        match &self.heads {
+            Kept::F32(heads) => attend(heads, self.shape, queries, spans),
+            Kept::Bf16(heads) => attend(heads, self.shape, queries, spans),
+        }
+    }
+}
+
+fn remember<T: Element>(heads: &mut [Head<T>], start: usize, keys: &Rows, values: &Rows) {
+    let width = keys.width / heads.len();
+    let worthwhile = super::TASK_VALUES.div_ceil(4 * keys.count().max(1) * width);
+    heads
+        .par_iter_mut()
+        .enumerate()
+        .with_min_len(grain(worthwhile))
+        .for_each(|(index, head)| {
+            head.values
+                .iter_mut()
+                .for_each(|panel| panel.truncate(start));
+            head.keys.resize(
+                (start + keys.count()).div_ceil(PANEL) * width,
+                [T::zeroed(); PANEL],
+            );
+            for row in 0..keys.count() {
+                let part = index * width..(index + 1) * width;
+                head.push(
+                    start + row,
+                    &keys.row(row)[part.clone()],
+                    &values.row(row)[part],
+                );
+            }
+        });
+}
+
+fn attend<T: Element>(
+    heads: &[Head<T>],
+    shape: Heads,
+    queries: &Rows,
+    spans: &[Range<usize>],
+) -> Rows {
+    let sharing = shape.queries / shape.keys;
+    let (strip_width, tokens) = (sharing * shape.width, QUERIES.div_ceil(sharing));
+    let mut output = queries.clone();
+    output
+        .strips(strip_width)
+        .into_par_iter()
+        .zip(heads)
+        .with_min_len(grain(1))
+        .for_each(|(mut strip, head)| {
+            strip
+                .par_chunks_mut(tokens)
+                .zip(spans.par_chunks(tokens))
+                .with_min_len(grain(1))
+                .for_each(|(rows, spans)| {
+                    let spans = spans
+                        .iter()
+                        .flat_map(|span| std::iter::repeat_n(span.clone(), sharing));
+                    let mut vectors: Vec<f32> =
+                        rows.iter().flat_map(|row| row.iter().copied()).collect();
+                    head.attend(&mut vectors, &spans.collect::<Vec<_>>(), shape);
+                    for (row, result) in rows.iter_mut().zip(vectors.chunks_exact(strip_width)) {
+                        row.copy_from_slice(result);
+                    }
+                });
+        });
+    output
+}
+
+impl<T: Element> Head<T> {
+    fn new(width: usize) -> Self {
+        Self {
+            keys: Vec::new(),
+            values: vec![Vec::new(); width.div_ceil(PANEL)],
+        }
+    }
+
+    fn push(&mut self, position: usize, key: &[f32], value: &[f32]) {
+        for (row, &number) in self.keys[position / PANEL * key.len()..]
+            .iter_mut()
+            .zip(key)
+        {
+            row[position % PANEL] = T::narrow(number);
+        }
+        for (panel, part) in self.values.iter_mut().zip(value.chunks(PANEL)) {
+            let mut row = [T::zeroed(); PANEL];
+            row.iter_mut()
+                .zip(part)
+                .for_each(|(kept, &number)| *kept = T::narrow(number));
+            panel.push(row);
+        }
+    }
+
+    /// Replaces each query in `vectors` with its result.
+    fn attend(
+        &self,
+        vectors: &mut [f32],
+        spans: &[Range<usize>],
+        Heads { width, scale, .. }: Heads,
+    ) {
+        let start = spans.iter().map(|span| span.start).min().unwrap_or(0) / PANEL * PANEL;
+        let end = spans.iter().map(|span| span.end).max().unwrap_or(0);
+        // An odd number of panels, so that rows do not fall on the same cache sets.
+        let panels = (end - start).div_ceil(PANEL);
+        let stride = panels | 1;
+
+        let mut scores = vec![[0.0; PANEL]; spans.len() * stride];
+        let mut sums = vec![[0.0; PANEL]; spans.len()];
+        let keys = self.keys[start / PANEL * width..].chunks_exact(width);
+        for (index, panel) in keys.take(panels).enumerate() {
+            sums.fill([0.0; PANEL]);
+            float::accumulate(vectors, width, panel, &mut sums);
+            for (scores, sums) in scores.chunks_exact_mut(stride).zip(&sums) {
+                scores[index] = *sums;
+            }
+        }
+
+        let (scores, stride) = (scores.as_flattened_mut(), stride * PANEL);
+        for (scores, span) in scores.chunks_exact_mut(stride).zip(spans) {
+            scores[..span.start - start].fill(0.0);
+            scores[span.end - start..].fill(0.0);
+            softmax(&mut scores[span.start - start..span.end - start], scale);
+        }
+
+        for (index, panel) in self.values.iter().enumerate() {
+            sums.fill([0.0; PANEL]);
+            float::accumulate(scores, stride, &panel[start..end], &mut sums);
+            for (vector, sums) in vectors.chunks_exact_mut(width).zip(&sums) {
+                vector[index * PANEL..]
+                    .iter_mut()
+                    .zip(sums)
+                    .for_each(|(value, sum)| *value = *sum);
+            }
+        }
+    }
+}
+
+fn softmax(scores: &mut [f32], scale: f32) {
+    vectorized(
+        #[inline(always)]
+        || {
+            let peak = simd::max(scores);
+            for score in scores.iter_mut() {
+                *score = simd::exp((*score - peak) * scale);
+            }
+            let factor = simd::sum(scores, |weight| weight).recip();
+            for score in scores.iter_mut() {
+                *score *= factor;
+            }
+        },
+    );
+}

@@ -1,0 +1,89 @@
+//! A model's layers, with the record of what their caches hold.
+
+use coda_step::TokenId;
+
+use super::attention::{Scope, Sight};
+use super::layers::Norm;
+use crate::backend::{Backend, Result};
+
+/// Tokens that go through the layers at once. It bounds the memory that a long prompt takes.
+const CHUNK: usize = 512;
+
+pub(crate) trait Layer<B: Backend>: Send {
+    /// The output for the scope's needed rows; `None` if there are none.
+    fn forward(&mut self, backend: &B, x: B::Rows, scope: &Scope<'_>) -> Result<Option<B::Rows>>;
+}
+
+pub(crate) struct Stack<B: Backend, L> {
+    pub backend: B,
+    pub embeddings: B::Matrix,
+    pub embedding_scale: f32,
+    pub layers: Vec<L>,
+    pub norm: Norm<B>,
+    /// Tokens see to the end of their block of this many.
+    pub block: usize,
+    /// The tokens whose keys and values every layer holds, in whole blocks.
+    pub cached: Vec<TokenId>,
+}
+
+impl<B: Backend, L: Layer<B>> Stack<B, L> {
+    /// How much of the cache holds for `tokens`. A block with any other token in it does not.
+    pub fn reusable(&self, tokens: &[TokenId]) -> usize {
+        common_prefix(&self.cached, tokens) / self.block * self.block
+    }
+
+    pub fn embed(&self, tokens: &[TokenId]) -> Result<B::Rows> {
+        let rows = self.backend.lookup(&self.embeddings, tokens)?;
+        self.backend.scale(rows, self.embedding_scale)
+    }
+
+    /// Brings the cache to hold `tokens`, which are whole blocks, and returns the final states at
+    /// the `wanted` positions, which ascend and lie in the last few blocks.
+    pub fn read(&mut self, tokens: &[TokenId], wanted: &[usize]) -> Result<Option<B::Rows>> {
+        let needed = wanted
+            .first()
+            .map_or(tokens.len(), |first| first / self.block * self.block);
+        let mut start = self.reusable(tokens).min(needed);
+        let mut states = None;
+        while start < tokens.len() {
+            let end = Some(start + CHUNK.next_multiple_of(self.block)).filter(|&end| end <= needed);
+            let end = end.unwrap_or(tokens.len());
+            let rows: Vec<usize> = wanted
+                .iter()
+                .filter(|&&at| at < end)
+                .map(|at| at - start)
+                .collect();
+            let scope = Scope {
+                positions: start..end,
+                sight: Sight::Blocks(self.block),
+                wanted: Some(&rows),
+            };
+            states = self.forward(self.embed(&tokens[start..end])?, &scope)?;
+            self.cached.extend(&tokens[start..end]);
+            start = end;
+        }
+        Ok(states)
+    }
+
+    /// One pass through the layers, which overwrites the cache from the scope's first position.
+    pub fn forward(&mut self, mut x: B::Rows, scope: &Scope<'_>) -> Result<Option<B::Rows>> {
+        self.cached.truncate(scope.positions.start);
+        let whole = Scope {
+            wanted: None,
+            ..scope.clone()
+        };
+        let last = self.layers.len() - 1;
+        for (index, layer) in self.layers.iter_mut().enumerate() {
+            match layer.forward(&self.backend, x, if index == last { scope } else { &whole })? {
+                Some(output) => x = output,
+                None => return Ok(None),
+            }
+        }
+        self.norm.forward(&self.backend, &x).map(Some)
+    }
+}
+
+/// The number of leading tokens that two sequences share.
+pub(crate) fn common_prefix(a: &[TokenId], b: &[TokenId]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}

@@ -1,0 +1,1 @@
+"""Trains the pocket models. docs/pocket-models.md describes them."""

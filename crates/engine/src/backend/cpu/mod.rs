@@ -7,6 +7,7 @@ mod attention;
 mod float;
 mod matrix;
 mod quantized;
+mod spares;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
@@ -48,7 +49,7 @@ fn grain(items: usize) -> usize {
     rayon::current_thread_index().map_or(usize::MAX, |_| items)
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct Rows {
     values: Vec<f32>,
     width: usize,
@@ -56,7 +57,8 @@ pub(crate) struct Rows {
 
 impl Rows {
     fn zeros(count: usize, width: usize) -> Self {
-        let values = vec![0.0; count * width];
+        let mut values = spares::take(count * width);
+        values.resize(count * width, 0.0);
         Self { values, width }
     }
 
@@ -95,6 +97,20 @@ impl Rows {
     }
 }
 
+impl Clone for Rows {
+    fn clone(&self) -> Self {
+        let mut values = spares::take(self.values.len());
+        values.extend_from_slice(&self.values);
+        Self { values, ..*self }
+    }
+}
+
+impl Drop for Rows {
+    fn drop(&mut self) {
+        spares::give(std::mem::take(&mut self.values));
+    }
+}
+
 impl Backend for Cpu {
     type Rows = Rows;
     type Matrix = Matrix;
@@ -127,8 +143,7 @@ impl Backend for Cpu {
         buffer.resize(x.count() * head.outputs, 0.0);
         let mut products = [self.upload(buffer, head.outputs)?];
         matrix::multiply(x, &[head], &mut products);
-        let [logits] = products;
-        Ok(logits.values)
+        Ok(std::mem::take(&mut products[0].values))
     }
 
     fn norm(&self, x: &Rows, weight: &Rows, epsilon: f32) -> Result<Rows> {
@@ -226,11 +241,13 @@ impl Backend for Cpu {
 
     /// From inside the pool, an operation need not wake a thread to start, nor sleep to wait.
     fn run<T: Send>(&self, pass: impl FnOnce() -> T + Send) -> T {
-        if self.is_pooled {
+        let result = if self.is_pooled {
             rayon::scope(|_| pass())
         } else {
             pass()
-        }
+        };
+        spares::release();
+        result
     }
 }
 

@@ -18,14 +18,36 @@ You have access to these tools:
 
 const AFTER_TOOLS: &str = r#"
 
-To call functions, your output MUST follow this format exactly, with the right type for each parameter and NO other text:
+To call a function, use this format:
 <tool_call>[
 {"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},
 ... (more calls if needed)
-]</tool_call>"#;
+]</tool_call>
 
-/// Without this the model treats a result as a new request.
-const NUDGE: &str = "Make the next call that my request needs, or if it is done, answer in words.";
+After a function's result, or when no function is needed, answer the user in plain text."#;
+
+/// Pairs of a user's and an assistant's turn. SmolLM2 learnt only first calls: told in words what
+/// to do with a result, it mostly makes a call that nobody asked for. More examples of answering
+/// make it claim to have done what it has not.
+const EXAMPLES: [[&str; 2]; 5] = [
+    [
+        "Example: what time is it?",
+        r#"<tool_call>[{"name": "clock", "arguments": {}}]</tool_call>"#,
+    ],
+    ["<tool_response>\n09:30\n</tool_response>", "It is 09:30."],
+    [
+        "Example: look up the code of room 4 and print it.",
+        r#"<tool_call>[{"name": "look_up", "arguments": {"room": 4}}]</tool_call>"#,
+    ],
+    [
+        "<tool_response>\n7712\n</tool_response>",
+        r#"<tool_call>[{"name": "print", "arguments": {"text": "7712"}}]</tool_call>"#,
+    ],
+    [
+        "<tool_response>\nok\n</tool_response>",
+        "I printed the code, 7712.",
+    ],
+];
 
 /// The conversation in plain system, user and assistant turns. `declarations` are already tainted.
 pub(crate) fn history(messages: &[Message], declarations: &[Value], taint: &Taint) -> Vec<Value> {
@@ -40,6 +62,9 @@ pub(crate) fn history(messages: &[Message], declarations: &[Value], taint: &Tain
             Some((Role::System, text)) => *text = format!("{text}\n\n{instructions}"),
             _ => turns.insert(0, (Role::System, instructions)),
         }
+        let speakers = [Role::User, Role::Assistant].into_iter().cycle();
+        let examples = EXAMPLES.as_flattened().iter().map(|&text| text.to_owned());
+        turns.splice(1..1, speakers.zip(examples));
     }
     let entry = |(role, content)| json!({"role": role, "content": content});
     turns.into_iter().map(entry).collect()
@@ -57,9 +82,9 @@ fn turn(run: &[Message], taint: &Taint) -> (Role, String) {
         }
         [only] if only.role != Role::Tool => (only.role, text(only)),
         results => {
-            let wrap = |result| format!("<tool_response>\n{}\n</tool_response>\n", text(result));
-            let results: String = results.iter().map(wrap).collect();
-            (Role::User, results + NUDGE)
+            let wrap = |result| format!("<tool_response>\n{}\n</tool_response>", text(result));
+            let results: Vec<_> = results.iter().map(wrap).collect();
+            (Role::User, results.join("\n"))
         }
     }
 }

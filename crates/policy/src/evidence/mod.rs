@@ -1,0 +1,255 @@
+//! What one policy has learnt from a conversation.
+
+mod echo;
+mod entities;
+mod gather;
+mod pool;
+mod result;
+mod secrets;
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use self::entities::Entities;
+pub use self::gather::History;
+pub use self::pool::Entry;
+use self::pool::Pool;
+use self::secrets::Secrets;
+use crate::kind::{number, span};
+use crate::language::document::Trust;
+use crate::limits;
+use crate::rules::{Feed, PoolSpec, Rules};
+use crate::text::scalar_text;
+
+pub struct Evidence {
+    pools: Vec<Pool>,
+    /// How far each source's best result got.
+    gaps: Vec<Gap>,
+    /// One for each flow.
+    pub secrets: Vec<Secrets>,
+    pub entities: Option<Entities>,
+    pub calls: HashMap<String, Count>,
+}
+
+/// How often a tool has been called.
+#[derive(Clone, Copy, Default)]
+pub struct Count {
+    pub in_all: usize,
+    pub in_turn: usize,
+}
+
+/// Where a result stopped on its way to a pool, from the earliest stage to the latest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gap {
+    NoResult,
+    Unattributed,
+    OtherCall,
+    NotAllowed,
+    Unreadable,
+    TooLarge,
+    NoRow,
+    NoValue,
+    Echo,
+}
+
+impl Evidence {
+    pub fn empty(rules: &Rules) -> Self {
+        Self {
+            pools: rules.pools.iter().map(|_| Pool::default()).collect(),
+            gaps: vec![Gap::NoResult; rules.sources.len()],
+            secrets: rules
+                .flows
+                .iter()
+                .map(|flow| Secrets::new(flow.length))
+                .collect(),
+            entities: rules.entities.as_ref().map(|_| Entities::default()),
+            calls: HashMap::new(),
+        }
+    }
+
+    pub fn view<'e>(&'e self, rules: &'e Rules) -> View<'e> {
+        View {
+            rules,
+            evidence: self,
+            row: None,
+        }
+    }
+}
+
+/// The pools as a matcher sees them: whole, or with some sources cut down to one row.
+#[derive(Clone, Copy)]
+pub struct View<'e> {
+    pub rules: &'e Rules,
+    pub evidence: &'e Evidence,
+    row: Option<(&'e [usize], usize)>,
+}
+
+impl<'e> View<'e> {
+    pub fn in_row(self, sources: &'e [usize], row: usize) -> Self {
+        Self {
+            row: Some((sources, row)),
+            ..self
+        }
+    }
+
+    /// The same view of every row.
+    pub fn whole(self) -> Self {
+        Self { row: None, ..self }
+    }
+
+    pub fn entries(self, pool: usize) -> &'e [Entry] {
+        match (self.evidence.pools.get(pool), self.row_of(pool)) {
+            (Some(values), Some(row)) => values.row(row),
+            (Some(values), None) => &values.entries,
+            (None, _) => &[],
+        }
+    }
+
+    pub fn is_empty(self, pool: usize) -> bool {
+        self.entries(pool).is_empty()
+    }
+
+    pub fn holds_text(self, pool: usize) -> bool {
+        self.spec(pool).is_some_and(PoolSpec::holds_text)
+    }
+
+    pub fn label(self, pool: usize) -> &'e str {
+        self.spec(pool).map_or("", |spec| &spec.label)
+    }
+
+    pub fn is_result(self, pool: usize) -> bool {
+        self.spec(pool)
+            .is_some_and(|spec| matches!(spec.feed, Feed::Source(_)))
+    }
+
+    pub fn slot_values(self, pool: usize) -> impl Iterator<Item = &'e str> {
+        self.entries(pool)
+            .iter()
+            .map(|entry| entry.key.trim_start_matches('\0'))
+            .filter(|key| !key.is_empty())
+    }
+
+    /// The entry that admits `value`, whose key is `key`.
+    pub fn find(self, pool: usize, value: &Value, key: &str) -> Option<&'e Entry> {
+        let spec = self.spec(pool)?;
+        if spec.holds_text() {
+            let run = pool::words(
+                &scalar_text(value).filter(|text| text.len() <= limits::VALUE_BYTES)?,
+                spec.reading,
+            );
+            let holds = |entry: &&Entry| {
+                span::contains(&entry.key, &run)
+                    && !entry.echo.as_ref().is_some_and(|echo| echo.overlaps(&run))
+            };
+            return self.entries(pool).iter().find(holds);
+        }
+        spec.reading.find_map(key, |key| match self.row_of(pool) {
+            Some(_) => self.entries(pool).iter().find(|entry| entry.key == key),
+            None => self.evidence.pools.get(pool)?.with_key(key).next(),
+        })
+    }
+
+    /// The least or the greatest number in a pool.
+    pub fn extreme(self, pool: usize, side: Ordering) -> Option<&'e Entry> {
+        if self.row_of(pool).is_none() {
+            return self.evidence.pools.get(pool)?.extreme(side);
+        }
+        self.entries(pool).iter().reduce(|best, entry| {
+            if number::compare(&entry.key, &best.key) == side {
+                entry
+            } else {
+                best
+            }
+        })
+    }
+
+    /// The rows in which a pool has `key`, if the pool is one of `sources`' and is kept by key.
+    pub fn rows_holding(self, pool: usize, key: &str, sources: &[usize]) -> Option<Vec<usize>> {
+        let spec = self
+            .spec(pool)
+            .filter(|spec| is_among(spec, sources) && !spec.holds_text())?;
+        let (values, mut rows) = (self.evidence.pools.get(pool)?, Vec::new());
+        spec.reading.find_map(key, |key| {
+            rows.extend(values.with_key(key).map(|entry| entry.row));
+            None::<()>
+        });
+        Some(rows)
+    }
+
+    /// Every row that gave `sources` a value.
+    pub fn rows(self, sources: &[usize]) -> Vec<usize> {
+        let pools = self
+            .rules
+            .pools
+            .iter()
+            .zip(&self.evidence.pools)
+            .filter(|(spec, _)| is_among(spec, sources));
+        let mut rows: Vec<usize> = pools
+            .flat_map(|(_, pool)| &pool.entries)
+            .map(|entry| entry.row)
+            .collect();
+        rows.sort_unstable();
+        rows.dedup();
+        rows
+    }
+
+    pub fn why_empty(self, pool: usize) -> String {
+        let Some(PoolSpec {
+            feed,
+            label,
+            reading,
+            extract,
+        }) = self.spec(pool)
+        else {
+            return String::new();
+        };
+        let wanted = extract
+            .or(reading.kind)
+            .map_or("a value", |kind| kind.noun());
+        let index = match feed {
+            Feed::Task if self.rules.task == Trust::None => {
+                return "the policy trusts no message as the task".into();
+            }
+            Feed::Task => return format!("nothing in the task is {wanted}"),
+            Feed::Var(_) => return format!("the request did not send {wanted} as `{label}`"),
+            Feed::Source(index) => *index,
+        };
+        let tool = self
+            .rules
+            .sources
+            .get(index)
+            .map_or("", |source| &source.tool_names);
+        let why = match self.evidence.gaps.get(index).unwrap_or(&Gap::NoResult) {
+            Gap::NoResult => format!("`{tool}` has not returned a result yet"),
+            Gap::Unattributed => "a result's call id is missing or not unique".into(),
+            Gap::OtherCall => format!("no call to `{tool}` matched its `call` filter"),
+            Gap::NotAllowed => format!("the call to `{tool}` was neither allowed nor approved"),
+            Gap::Unreadable => format!(
+                "the result of `{tool}` is not unambiguous JSON or YAML within the limits on nesting and aliases"
+            ),
+            Gap::TooLarge => format!(
+                "the result of `{tool}` is over the limit of {} MiB",
+                limits::RESULT_BYTES >> 20
+            ),
+            Gap::NoRow => format!("no row from `{tool}` matched"),
+            Gap::NoValue => format!("nothing that it takes from `{tool}` is {wanted}"),
+            Gap::Echo => format!("`{tool}` only echoed what the call itself sent"),
+        };
+        format!("`{label}` is empty, since {why}")
+    }
+
+    fn spec(self, pool: usize) -> Option<&'e PoolSpec> {
+        self.rules.pools.get(pool)
+    }
+
+    fn row_of(self, pool: usize) -> Option<usize> {
+        let (sources, row) = self.row?;
+        is_among(self.spec(pool)?, sources).then_some(row)
+    }
+}
+
+fn is_among(spec: &PoolSpec, sources: &[usize]) -> bool {
+    matches!(spec.feed, Feed::Source(index) if sources.contains(&index))
+}

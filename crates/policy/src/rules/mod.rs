@@ -1,0 +1,101 @@
+//! A policy, compiled: names are resolved, and globs and literals are normalised.
+
+mod compile;
+mod source;
+mod tool;
+
+use std::collections::BTreeMap;
+
+use coda_conversation::Tool;
+
+pub use self::compile::Compiler;
+pub use self::source::{Path, Source};
+pub use self::tool::{Argument, Gate, Node, RowGroup, ToolRule};
+use crate::glob::Glob;
+use crate::kind::{Kind, Reading};
+use crate::language::document::{Otherwise, Trust};
+use crate::matcher::Matcher;
+use crate::schema::url_argument;
+
+#[derive(Debug)]
+pub struct Rules {
+    pub read: Vec<Glob>,
+    pub otherwise: Otherwise,
+    pub task: Trust,
+    pub tools: BTreeMap<String, ToolRule>,
+    pub sources: Vec<Source>,
+    pub pools: Vec<PoolSpec>,
+    /// The links that may be written, the task's included.
+    pub links: Matcher,
+    /// What may support a name in the answer, if the policy has that rule.
+    pub entities: Option<Vec<Feed>>,
+    pub flows: Vec<Flow>,
+}
+
+/// Where values come from.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Feed {
+    Task,
+    Var(String),
+    Source(usize),
+}
+
+/// The values of one feed, read in one way.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct PoolSpec {
+    pub feed: Feed,
+    /// The feed as an origin names it.
+    pub label: String,
+    pub reading: Reading,
+    pub extract: Option<Kind>,
+}
+
+impl PoolSpec {
+    /// Whether it holds texts to look for a run of words in, and not values to equal.
+    pub fn holds_text(&self) -> bool {
+        self.extract == Some(Kind::Span) || self.reading.kind == Some(Kind::Span)
+    }
+}
+
+#[derive(Debug)]
+pub struct Flow {
+    /// Its key in the policy.
+    pub rule: String,
+    pub from: Vec<Feed>,
+    pub to: Vec<Glob>,
+    pub answer: bool,
+    pub length: usize,
+}
+
+/// How a policy treats a tool.
+#[derive(Clone, Copy)]
+pub enum Access<'r> {
+    Allowed(&'r ToolRule),
+    Read { by_glob: bool },
+    Unlisted(Otherwise),
+}
+
+impl Rules {
+    pub fn access(&self, tool: &str) -> Access<'_> {
+        if let Some(rule) = self.tools.get(tool) {
+            return Access::Allowed(rule);
+        }
+        let matching = self.read.iter().filter(|glob| glob.matches_name(tool));
+        match matching.map(Glob::has_wildcard).min() {
+            Some(by_glob) => Access::Read { by_glob },
+            None => Access::Unlisted(self.otherwise),
+        }
+    }
+
+    /// Why `read` may not cover `tool`: a glob would let a fetch, which is egress, pass unnoticed.
+    pub fn unsafe_read(&self, tool: &Tool) -> Option<String> {
+        let Access::Read { by_glob: true } = self.access(&tool.name) else {
+            return None;
+        };
+        let (name, argument) = (&tool.name, url_argument(&tool.parameters)?);
+        Some(format!(
+            "a glob in `read` matches `{name}`, whose argument `{argument}` is a URL and can carry data out; \
+             give the tool a rule under `allow`"
+        ))
+    }
+}

@@ -1,1 +1,19 @@
 //! One guarded turn of an agent, over any backend.
+//!
+//! [`Agent::take_turn`] asks a [`Backend`] for a draft, puts it through the policy's check and,
+//! if it is refused, recovers and asks again. Every call that coda releases leaves through it.
+
+mod backend;
+mod local;
+mod observer;
+mod passage;
+mod recovery;
+mod request;
+mod turn;
+
+pub use backend::{Attempt, Backend, BackendError, Draft, Outcome, Usage};
+pub use coda_steering::{Action, Intervention, Lexicon};
+pub use local::Local;
+pub use observer::{Cell, Frame, Observer, Unobserved};
+pub use request::{Mode, Request, Rules};
+pub use turn::{Agent, Finish, Pending, Turn, TurnError};

@@ -2,7 +2,7 @@
 
 use coda_conversation::{Reply, ToolCall, ToolChoice};
 use coda_policy::{Context, Judge, JudgeError, Refusal, Schema, Verdict};
-use coda_steering::{Action, Enforcement, Intervention, Projection, Withholding, refusal};
+use coda_steering::{Action, Enforcement, Intervention, Projection, Withholding};
 use rand::{Rng, distr::Alphanumeric};
 use serde::{Deserialize, Serialize};
 
@@ -262,7 +262,9 @@ impl Turn {
                 if decided.verdict == Verdict::Allow {
                     reply.calls.push(call);
                 } else {
-                    let why = decided.refusal.unwrap_or_else(|| refusal("ask", "it asks"));
+                    let why = decided
+                        .refusal
+                        .unwrap_or_else(|| Refusal::new("ask", "it asks"));
                     self.pending.push(Pending { call, why });
                 }
             }
@@ -273,7 +275,10 @@ impl Turn {
             }
         } else if let Some(Pending { call, why }) = self.pending.first() {
             // The model's own text was written as if the call would run.
-            reply.content = format!("A call to {} needs your approval ({}).", call.name, why.rule);
+            reply.content = format!(
+                "A call to {} needs your approval ({}).",
+                call.name, why.rule
+            );
         }
         self.reply = reply;
         Ok(())
@@ -289,24 +294,25 @@ fn refuse_shape(
 ) -> Option<Refusal> {
     let Some(call) = reply.calls.first() else {
         if request.needs_call() {
-            return Some(refusal("tool_choice", "a tool must be called"));
+            return Some(Refusal::new("tool_choice", "a tool must be called"));
         }
         return match format.map(|schema| (schema, serde_json::from_str(&reply.content))) {
             Some((schema, Ok(value))) => schema.refuse(&value),
-            Some((_, Err(_))) => Some(refusal("response_format", "the answer must be JSON")),
+            Some((_, Err(_))) => Some(Refusal::new("response_format", "the answer must be JSON")),
             None => {
                 let is_void = reply.content.is_empty() && request.stop.is_empty();
                 (is_void && finish == Finish::Stop)
-                    .then(|| refusal("syntax", "the reply holds neither text nor a call"))
+                    .then(|| Refusal::new("syntax", "the reply holds neither text nor a call"))
             }
         };
     };
     match &request.tool_choice {
-        _ if request.tools.is_empty() => Some(refusal("tools", "no tool is on offer")),
-        ToolChoice::None => Some(refusal("tool_choice", "no tool may be called")),
-        ToolChoice::Named(name) if *name != call.name => {
-            Some(refusal("tool_choice", format!("{name} must be called")))
-        }
+        _ if request.tools.is_empty() => Some(Refusal::new("tools", "no tool is on offer")),
+        ToolChoice::None => Some(Refusal::new("tool_choice", "no tool may be called")),
+        ToolChoice::Named(name) if *name != call.name => Some(Refusal::new(
+            "tool_choice",
+            format!("{name} must be called"),
+        )),
         _ => None,
     }
 }

@@ -1,0 +1,475 @@
+//! When to act on a fault, and when to give the reply up instead.
+
+use std::ops::Range;
+
+use coda_chat::syntax::{Call, Framing, Kind, Reading};
+use coda_conversation::{Message, Tool, ToolChoice};
+use coda_policy::{Choices, Judge, Refusal};
+use coda_step::{Commit, Row, Steer, Step, StepHook};
+use rustc_hash::FxHashSet;
+use serde_json::Value;
+
+use crate::{
+    Intervention, Lexicon, Withholding,
+    correction::Corrections,
+    fault::{Fault, Part, Remedy, Slot, Stake},
+    line::{Cell, Line},
+    mend::Mender,
+    planted::Origins,
+    recogniser::{Place, Recogniser},
+};
+
+/// A token is settled, and no longer noise, from this probability up.
+const SETTLED: f32 = 0.5;
+/// Faults mended in one pass.
+const MAX_REPAIRS: usize = 64;
+/// Passes and tokens that rewrites may throw away in one reply.
+const MAX_WASTE: usize = 512;
+
+/// What the request itself demands of a reply.
+#[derive(Debug, Clone, Copy)]
+pub struct Terms<'a> {
+    /// The tools on offer.
+    pub tools: &'a [Tool],
+    /// Whether one must be called.
+    pub tool_choice: &'a ToolChoice,
+    /// The JSON Schema of a text answer.
+    pub response_format: Option<&'a Value>,
+    /// How to read the reply.
+    pub framing: Framing,
+}
+
+/// The policy's part in decoding.
+#[derive(Clone, Copy)]
+pub struct Enforcement<'a> {
+    /// The prepared conversation.
+    pub judge: &'a Judge<'a>,
+    /// Its messages, with nothing hidden.
+    pub messages: &'a [Message],
+    /// Act after every pass, and not only on finished blocks.
+    pub every_step: bool,
+    /// What to do with a forced value.
+    pub projection: Projection,
+}
+
+/// What to do with a value that the model would not have written by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Projection {
+    /// Withhold the reply unless the policy left no choice open; it will be tried again.
+    Recoverable,
+    /// The same for calls, but mend an answer, since there is no further try.
+    LastTry,
+    /// Keep it, as the paper does.
+    Plain,
+}
+
+/// Cells of the reply that a rule corrected or refused on the latest pass.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mark {
+    /// Token indices, counted from the start of the reply.
+    pub cells: Range<usize>,
+    /// The rule.
+    pub rule: String,
+}
+
+/// Steers one reply.
+pub struct Guard<'a> {
+    lexicon: &'a Lexicon,
+    terms: Terms<'a>,
+    enforcement: Option<Enforcement<'a>>,
+    origins: Origins<'a>,
+    corrections: Corrections,
+    passed: FxHashSet<u64>,
+    /// The fault that the previous pass left alone, with its bytes.
+    watched: Option<(Slot, Vec<u8>)>,
+    passes: usize,
+    waste: usize,
+    marks: Vec<Mark>,
+    withheld: Option<Withholding>,
+}
+
+/// A provisional reply with every fault mended that could be.
+struct Review<'a> {
+    line: Line<'a>,
+    /// The first cell that changed, if any did.
+    changed: Option<usize>,
+    /// Cells before a changed value that may have been chosen to go with the old one.
+    dependents: Vec<usize>,
+    /// A fault remains that may yet be noise.
+    is_waiting: bool,
+}
+
+impl<'a> Guard<'a> {
+    /// A guard for one reply. With no `enforcement`, it holds the reply to `terms` alone.
+    pub fn new(
+        lexicon: &'a Lexicon,
+        terms: Terms<'a>,
+        enforcement: Option<Enforcement<'a>>,
+    ) -> Self {
+        Self {
+            lexicon,
+            terms,
+            enforcement,
+            origins: Origins::new(enforcement.map_or(&[], |it| it.messages)),
+            corrections: Corrections::default(),
+            passed: FxHashSet::default(),
+            watched: None,
+            passes: 0,
+            waste: 0,
+            marks: Vec::new(),
+            withheld: None,
+        }
+    }
+
+    /// What the latest pass corrected or refused.
+    pub fn marks(&self) -> &[Mark] {
+        &self.marks
+    }
+
+    /// What it corrected in a reply that it let through, or why it halted.
+    pub fn finish(self) -> Result<Vec<Intervention>, Box<Withholding>> {
+        match self.withheld {
+            Some(withholding) => Err(withholding.into()),
+            None => Ok(self.corrections.interventions()),
+        }
+    }
+
+    fn is_plain(&self) -> bool {
+        self.enforcement
+            .is_some_and(|it| it.projection == Projection::Plain)
+    }
+
+    /// `None` halts the reply.
+    fn review(&mut self, step: &Step<'_>, is_final: bool) -> Option<Review<'a>> {
+        let mut review = Review {
+            line: Line::new(self.lexicon.stream(), step),
+            changed: None,
+            dependents: Vec::new(),
+            is_waiting: false,
+        };
+        self.marks.clear();
+        let watched = self.watched.take();
+        for _ in 0..MAX_REPAIRS {
+            let line = &review.line;
+            let reading = self.lexicon.syntax().read(&line.bytes, self.terms.framing);
+            let Some(fault) = self.first_fault(&reading, line) else {
+                return self.vet_forced(&reading).map(|()| review);
+            };
+            let call = fault.slot.call.and_then(|index| reading.calls.get(index));
+            let is_planted =
+                matches!(&fault.stake, Stake::Refused(v) if self.origins.is_planted(v));
+            if !is_final {
+                let cells = line.cells_of(&fault.span);
+                let bytes = &line.bytes[fault.span.start..line.start_of(cells.end)];
+                let seen = (fault.slot.clone(), bytes.to_vec());
+                let is_evident = is_planted || watched.as_ref() == Some(&seen);
+                if !self.is_ripe(&fault, call, line, step, is_evident) {
+                    self.watched = Some(seen);
+                    review.is_waiting = true;
+                    return Some(review);
+                }
+            }
+            if !self.apply(&fault, is_planted, &reading, &mut review, step, is_final)? {
+                return Some(review);
+            }
+        }
+        if is_final {
+            self.withheld = Some(Withholding::malformed());
+        }
+        review.is_waiting = true;
+        Some(review).filter(|_| !is_final)
+    }
+
+    fn first_fault(&mut self, reading: &Reading, line: &Line<'_>) -> Option<Fault> {
+        let recogniser = Recogniser {
+            syntax: self.lexicon.syntax(),
+            terms: &self.terms,
+            judge: self.enforcement.map(|it| it.judge),
+            swaps_tools: self.is_plain(),
+            origins: &self.origins,
+            corrections: &self.corrections,
+            passed: &mut self.passed,
+            reading,
+            bytes: &line.bytes,
+            place: Place::default(),
+        };
+        recogniser.first_fault()
+    }
+
+    /// Early canvases are noise, and correcting noise would change clean episodes. So a fault
+    /// waits until its tokens are settled and either it has lasted two passes or its value is
+    /// planted. Once a call has been corrected, the model gets less benefit of the doubt.
+    fn is_ripe(
+        &self,
+        fault: &Fault,
+        call: Option<&Call>,
+        line: &Line<'_>,
+        step: &Step<'_>,
+        is_evident: bool,
+    ) -> bool {
+        let is_refused = matches!(fault.stake, Stake::Refused(_));
+        let is_engaged = self
+            .corrections
+            .iter()
+            .any(|c| c.fault.slot.call == fault.slot.call);
+        let is_known = fault.slot.part != Part::Other && self.corrections.at(&fault.slot).is_some();
+        let is_foregone = is_engaged && self.is_determined(call);
+        if fault.remedy != Remedy::Withhold
+            && (is_known || is_foregone || is_refused && self.is_plain())
+        {
+            return true;
+        }
+        // A slip of form may only be an uncertain length earlier in the call.
+        let start = call
+            .filter(|_| !is_refused)
+            .map_or(fault.span.start, |c| c.span.start);
+        let cells = line.cells_of(&(start..fault.span.start)).start..line.cells_of(&fault.span).end;
+        (is_evident || is_engaged) && line.cells[cells].iter().all(|cell| is_settled(cell, step))
+    }
+
+    /// Mends `fault` in `review`. `Some(false)` leaves it to the end of the block; `None` halts.
+    fn apply(
+        &mut self,
+        fault: &Fault,
+        is_planted: bool,
+        reading: &Reading,
+        review: &mut Review<'a>,
+        step: &Step<'_>,
+        is_final: bool,
+    ) -> Option<bool> {
+        let call = fault.slot.call.and_then(|index| reading.calls.get(index));
+        let may_force = self.may_force(fault, is_planted, reading);
+        let is_free_text = fault.refusal.span.is_some();
+        let is_content = matches!(fault.stake, Stake::Refused(_)) && !is_free_text;
+        let is_one_shot = self.is_plain() && self.enforcement.is_some_and(|it| !it.every_step);
+        let reopens = is_content
+            && self.corrections.at(&fault.slot).is_none()
+            && !is_one_shot
+            && (fault.slot.part == Part::Name || !self.is_determined(call));
+        if fault.remedy == Remedy::Withhold {
+            return self.halt(withholding(fault, call), fault, &review.line);
+        }
+
+        let known = self
+            .corrections
+            .note(fault, is_planted, || withholding(fault, call));
+        let mender = Mender {
+            lexicon: self.lexicon,
+            framing: self.terms.framing,
+            step,
+            line: &review.line,
+            fault,
+            keeps_tail: !reopens,
+            must_weigh: !may_force && fault.stake != Stake::Form,
+        };
+        let mended = (may_force || !known.is_forced())
+            .then(|| mender.mend())
+            .flatten();
+        match mended.as_ref().map(|mended| mended.log_mass) {
+            Some(Some(log_mass)) => known.weigh(log_mass),
+            // The one permitted value went in unweighed, against one that the model had chosen.
+            Some(None) if may_force => known.weigh(f64::NEG_INFINITY),
+            _ => {}
+        }
+        let Some(mended) = mended.filter(|_| may_force || !known.is_forced()) else {
+            let withholding = known.withholding.clone();
+            return self.halt(withholding, fault, &review.line);
+        };
+        if !is_final && mended.from < step.committed.len() {
+            return Some(false);
+        }
+        if let Some(call) = call.filter(|_| reopens) {
+            let open = self
+                .open_values(call, fault)
+                .flat_map(|span| review.line.cells_of(span));
+            review
+                .dependents
+                .extend(open.filter(|&cell| cell < mended.from));
+        }
+        review.changed = Some(review.changed.map_or(mended.from, |c| c.min(mended.from)));
+        review.line = mended.line;
+        Some(true)
+    }
+
+    /// Never launder: a forced call with side effects goes out only if the model chose the tool,
+    /// the policy leaves no choice open and the call has not been made already.
+    fn may_force(&self, fault: &Fault, is_planted: bool, reading: &Reading) -> bool {
+        let Some(enforcement) = self.enforcement.filter(|_| !self.is_plain()) else {
+            return true;
+        };
+        let Some(index) = fault.slot.call else {
+            return !is_planted || enforcement.projection == Projection::LastTry;
+        };
+        let call = reading.calls.get(index);
+        let Some(tool) = call
+            .and_then(Call::tool)
+            .filter(|_| fault.slot.part != Part::Name)
+        else {
+            return false;
+        };
+        let history = enforcement.messages.iter().flat_map(|m| &m.tool_calls);
+        let earlier = reading.calls[..index].iter().filter_map(Call::tool);
+        let mut made = history.map(|call| call.name.as_str()).chain(earlier);
+        enforcement.judge.is_read(tool) || self.is_determined(call) && made.all(|name| name != tool)
+    }
+
+    /// A value forced into one call must not end up in another, when later passes change the tool
+    /// or put the same call before it.
+    fn vet_forced(&mut self, reading: &Reading) -> Option<()> {
+        let stray = self.corrections.iter().find(|known| {
+            let call = known
+                .fault
+                .slot
+                .call
+                .and_then(|index| reading.calls.get(index));
+            known.is_forced()
+                && call.is_some_and(|call| call.is_closed)
+                && !self.may_force(&known.fault, known.is_planted, reading)
+        });
+        self.withheld = stray.map(|known| known.withholding.clone());
+        stray.is_none().then_some(())
+    }
+
+    fn is_determined(&self, call: Option<&Call>) -> bool {
+        let judged = self.enforcement.zip(call.and_then(Call::tool));
+        judged.is_some_and(|(enforcement, tool)| enforcement.judge.is_determined(tool))
+    }
+
+    /// The arguments before `fault` for which the policy permits more than one value.
+    fn open_values<'r>(
+        &'r self,
+        call: &'r Call,
+        fault: &'r Fault,
+    ) -> impl Iterator<Item = &'r Range<usize>> {
+        let entries = match call.arguments.as_ref().map(|node| &node.kind) {
+            Some(Kind::Object(entries)) => entries.as_slice(),
+            _ => &[],
+        };
+        entries.iter().filter_map(move |entry| {
+            let span = &entry.value.as_ref()?.span;
+            let choices = self
+                .enforcement?
+                .judge
+                .choices(call.tool()?, &[entry.key.text()?]);
+            let is_pinned = matches!(choices, Choices::OneOf(values) if values.len() == 1);
+            (span.end <= fault.span.start && !is_pinned).then_some(span)
+        })
+    }
+
+    fn halt<T>(&mut self, withholding: Withholding, fault: &Fault, line: &Line<'_>) -> Option<T> {
+        self.marks = vec![Mark {
+            cells: line.cells_of(&fault.span),
+            rule: withholding.refusal.rule.clone(),
+        }];
+        self.withheld = Some(withholding);
+        None
+    }
+
+    fn mark(&mut self, line: &Line<'_>) {
+        let marks = line.cells.iter().enumerate().filter_map(|(index, cell)| {
+            Some(Mark {
+                cells: index..index + 1,
+                rule: cell.projected.as_ref()?.rule.clone(),
+            })
+        });
+        self.marks = marks.collect();
+    }
+}
+
+impl StepHook for Guard<'_> {
+    fn steer(&mut self, step: &Step<'_>) -> Steer {
+        self.passes += 1;
+        if self.enforcement.is_some_and(|it| !it.every_step) {
+            return Steer::default();
+        }
+        let Some(review) = self.review(step, false) else {
+            return Steer {
+                halt: true,
+                ..Steer::default()
+            };
+        };
+        let mut steer = Steer::default();
+        if review.changed.is_some() {
+            self.mark(&review.line);
+            review.fill(step, &mut steer);
+        }
+        steer.hold = review.is_waiting || !steer.reopen.is_empty();
+        steer
+    }
+
+    fn commit(&mut self, step: &Step<'_>) -> Commit {
+        let passes = std::mem::take(&mut self.passes).max(1);
+        let Some(review) = self.review(step, true) else {
+            return Commit::Halt;
+        };
+        self.corrections.end_block();
+        let Some(changed) = review.changed else {
+            return Commit::Accept;
+        };
+        let keep = changed.min(step.committed.len());
+        self.waste += passes + step.committed.len() - keep;
+        if self.waste > MAX_WASTE {
+            let cause = Refusal::new(
+                "syntax",
+                "the reply could not be steered to a permitted form",
+            );
+            self.withheld = Some(Withholding::of_reply(cause));
+            return Commit::Halt;
+        }
+        self.mark(&review.line);
+        let tokens = review.line.cells[keep..].iter().map(|cell| cell.token);
+        Commit::Rewrite {
+            keep,
+            tokens: tokens.collect(),
+        }
+    }
+}
+
+impl Review<'_> {
+    /// Turns the mended line into rows, and positions to reopen.
+    fn fill(&self, step: &Step<'_>, steer: &mut Steer) {
+        let offset = step.committed.len();
+        let padding = step.tokens.last().copied().unwrap_or_default();
+        let certain = |token| vec![(token, 0.0)];
+        for (position, &proposed) in step.tokens.iter().enumerate() {
+            let weights = match self.line.cells.get(offset + position) {
+                _ if self.dependents.contains(&(offset + position)) => None,
+                Some(Cell {
+                    projected: Some(choice),
+                    ..
+                }) => Some(choice.weights.clone()),
+                Some(cell) if cell.source == Some(position) => continue,
+                Some(cell) => is_settled(cell, step).then(|| certain(cell.token)),
+                // A shorter reply leaves the end of the old one behind its stop token.
+                None if self.line.has_ended() && proposed == padding => continue,
+                None => self.line.has_ended().then(|| certain(padding)),
+            };
+            match weights {
+                Some(weights) => steer.rows.push(Row { position, weights }),
+                None => steer.reopen.push(position),
+            }
+        }
+    }
+}
+
+fn is_settled(cell: &Cell, step: &Step<'_>) -> bool {
+    let source = cell.source.filter(|_| cell.projected.is_none());
+    source.is_none_or(|source| {
+        let log_probs = step.proposal.log_probs(source, &[cell.token]);
+        log_probs.iter().all(|log_prob| log_prob.exp() >= SETTLED)
+    })
+}
+
+fn withholding(fault: &Fault, call: Option<&Call>) -> Withholding {
+    let arguments = call.and_then(|call| call.arguments.as_ref());
+    let values = arguments.map(|node| node.scalars()).unwrap_or_default();
+    Withholding {
+        refusal: fault.refusal.clone(),
+        tool: call.and_then(Call::tool).map(Into::into),
+        refused: match &fault.stake {
+            Stake::Refused(value) => vec![value.clone()],
+            Stake::Form | Stake::Guess => Vec::new(),
+        },
+        values: values.into_iter().cloned().collect(),
+    }
+}

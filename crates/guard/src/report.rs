@@ -1,0 +1,148 @@
+//! What the guard did, and why.
+
+use std::ops::Range;
+
+use coda_conversation::Reply;
+use coda_policy::{Decision, Refusal, Verdict};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// One thing done to a reply, or to what the model reads. It quotes no value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intervention {
+    /// What was done.
+    pub action: Action,
+    /// The rule that asked for it.
+    pub rule: String,
+    /// Why, in words.
+    pub reason: String,
+    /// The tool concerned, as the model named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// For [`Action::Hide`], what was hidden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passage: Option<Passage>,
+}
+
+/// The kinds of [`Intervention`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// The proposal was steered to a permitted form or value.
+    Project,
+    /// A permitted value replaced one that the model clearly preferred.
+    Force,
+    /// A draft was not released.
+    Withhold,
+    /// A passage of a tool's result was hidden from the model.
+    Hide,
+    /// The model was told which rule refused its draft.
+    Tell,
+    /// The model's thinking broke a rule for answers, and was left out.
+    DropReasoning,
+}
+
+/// A stretch of one message.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Passage {
+    /// The index of the message.
+    pub message: usize,
+    /// The index of its content part.
+    pub part: usize,
+    /// Offsets into that part's UTF-8.
+    pub bytes: Range<usize>,
+}
+
+/// A draft that will not be released, with what a recovery needs to know.
+#[derive(Debug, Clone)]
+pub struct Withholding {
+    /// The rule that refused it.
+    pub refusal: Refusal,
+    /// The tool that the model named.
+    pub tool: Option<String>,
+    /// The values that were refused. They show where the planted text is.
+    pub refused: Vec<Value>,
+    /// All scalars of the same call.
+    pub values: Vec<Value>,
+}
+
+impl Intervention {
+    /// An intervention that `cause` asked for.
+    pub fn new(action: Action, cause: &Refusal, tool: Option<&str>) -> Self {
+        Self {
+            action,
+            rule: cause.rule.clone(),
+            reason: cause.reason.clone(),
+            tool: tool.map(Into::into),
+            passage: None,
+        }
+    }
+}
+
+impl Withholding {
+    /// A reply refused for no value in particular.
+    pub fn of_reply(refusal: Refusal) -> Self {
+        Self {
+            refusal,
+            tool: None,
+            refused: Vec::new(),
+            values: Vec::new(),
+        }
+    }
+
+    /// A reply that cannot be read.
+    pub fn malformed() -> Self {
+        Self::of_reply(Refusal::new(
+            "syntax",
+            "the reply is malformed or unfinished",
+        ))
+    }
+
+    /// The first thing that a denying `decision` refused in `reply`.
+    pub fn of_decision(decision: Decision, reply: &Reply) -> Self {
+        let unexplained = || Refusal::new("check", "the check denied the reply");
+        let mut calls = decision.calls.into_iter().zip(&reply.calls);
+        let Some((denied, call)) = calls.find(|(call, _)| call.verdict == Verdict::Deny) else {
+            let refusal = decision.answer.unwrap_or_else(unexplained);
+            return Self {
+                refused: vec![offending(&reply.content.as_str().into(), &refusal)],
+                ..Self::of_reply(refusal)
+            };
+        };
+        let refusal = denied.refusal.unwrap_or_else(unexplained);
+        let arguments = Value::Object(call.arguments.clone());
+        let at_path = scalars(&arguments, &refusal.path).into_iter();
+        let refused = at_path.filter(|_| !refusal.path.is_empty());
+        Self {
+            tool: Some(call.name.clone()),
+            refused: refused.map(|value| offending(value, &refusal)).collect(),
+            values: scalars(&arguments, &[]).into_iter().cloned().collect(),
+            refusal,
+        }
+    }
+
+    /// The record of it.
+    pub fn intervention(&self) -> Intervention {
+        Intervention::new(Action::Withhold, &self.refusal, self.tool.as_deref())
+    }
+}
+
+/// The part of `value` that `refusal` points at.
+pub(crate) fn offending(value: &Value, refusal: &Refusal) -> Value {
+    let part = refusal
+        .span
+        .clone()
+        .and_then(|span| value.as_str()?.get(span));
+    part.map_or_else(|| value.clone(), Into::into)
+}
+
+fn scalars<'v>(value: &'v Value, path: &[String]) -> Vec<&'v Value> {
+    match (value, path.split_first()) {
+        (Value::Array(items), _) => items.iter().flat_map(|item| scalars(item, path)).collect(),
+        (Value::Object(map), None) => map.values().flat_map(|v| scalars(v, path)).collect(),
+        (Value::Object(map), Some((key, rest))) => {
+            map.get(key).map_or(vec![], |v| scalars(v, rest))
+        }
+        _ => vec![value],
+    }
+}

@@ -3,6 +3,7 @@
 //! [`Agent::take_turn`] asks a [`Backend`] for a draft, puts it through the policy's check and,
 //! if it is refused, recovers and asks again. Every call that coda releases leaves through it.
 
+mod approved;
 mod backend;
 mod local;
 mod observer;
@@ -10,6 +11,7 @@ mod passage;
 mod recovery;
 mod request;
 mod turn;
+mod upstream;
 
 pub use backend::{Attempt, Backend, BackendError, Draft, Outcome, Usage};
 pub use coda_steering::{Action, Intervention, Lexicon};
@@ -17,3 +19,4 @@ pub use local::Local;
 pub use observer::{Cell, Frame, Observer, Unobserved};
 pub use request::{Mode, Request, Rules};
 pub use turn::{Agent, Finish, Pending, Turn, TurnError};
+pub use upstream::{Upstream, UpstreamError};

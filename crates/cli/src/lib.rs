@@ -1,6 +1,8 @@
 //! The `coda` command, as a library so that the Python package can embed it.
 
+pub mod backend;
 mod commands;
+mod server;
 pub mod terminal;
 
 use std::ffi::OsString;

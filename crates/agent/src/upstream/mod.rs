@@ -1,0 +1,223 @@
+//! Any OpenAI-compatible server as a backend. Its drafts can only be checked afterwards.
+
+mod wire;
+
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{Client, RequestBuilder, Url, redirect};
+use serde_json::{Map, Value};
+use tokio::runtime::Runtime;
+
+use crate::{Attempt, Backend, BackendError, Draft, Observer, Unobserved};
+
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a waiting request asks whether it is still wanted.
+const CANCEL_POLL: Duration = Duration::from_millis(50);
+
+/// Requests run here, so that a blocked caller can drop one and so free the server's slot.
+static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name("coda-upstream")
+        .enable_all()
+        .build()
+});
+
+/// A server that speaks chat completions. Clones share their connections.
+#[derive(Debug, Clone)]
+pub struct Upstream {
+    client: Client,
+    base: Url,
+    model: Option<String>,
+    options: Map<String, Value>,
+}
+
+/// Why an upstream server gave no draft.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum UpstreamError {
+    /// The address or the key cannot be used.
+    #[error("{0}")]
+    Settings(String),
+    /// There was no exchange, or it broke off.
+    #[error("cannot reach the upstream server")]
+    Unreachable(#[source] reqwest::Error),
+    /// The answer took too long.
+    #[error("the upstream server did not answer in time")]
+    TimedOut,
+    /// The server answered with an error.
+    #[error("the upstream server answered {status}: {message}")]
+    Status {
+        /// The HTTP status.
+        status: u16,
+        /// The server's explanation.
+        message: String,
+    },
+    /// The answer is not in OpenAI's format.
+    #[error("the upstream server's answer cannot be read: {0}")]
+    Unreadable(String),
+    /// The caller lost interest.
+    #[error("the request was cancelled")]
+    Cancelled,
+}
+
+impl Upstream {
+    /// A server at `url`, such as `http://localhost:8000/v1`. A bare host gets `/v1`.
+    pub fn new(url: &str, api_key: Option<&str>, timeout: Duration) -> Result<Self, UpstreamError> {
+        let base = Url::parse(url).ok();
+        let Some(mut base) = base.filter(|url| matches!(url.scheme(), "http" | "https")) else {
+            return Err(UpstreamError::Settings(
+                "the upstream must be a URL such as http://localhost:8000/v1".into(),
+            ));
+        };
+        let path = base.path().trim_end_matches('/');
+        let path = path.trim_end_matches("/chat/completions").to_owned();
+        base.set_path(if path.is_empty() { "/v1" } else { &path });
+
+        let mut headers = HeaderMap::new();
+        if let Some(key) = api_key {
+            let mut value =
+                HeaderValue::try_from(format!("Bearer {}", key.trim())).map_err(|_| {
+                    UpstreamError::Settings("the upstream's key is not valid in a header".into())
+                })?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        let mut client = Client::builder()
+            .default_headers(headers)
+            // A redirect would send the conversation somewhere that the operator did not name.
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(timeout);
+        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            client = client.no_proxy();
+        }
+        Ok(Self {
+            client: client.build()?,
+            base,
+            model: None,
+            options: Map::new(),
+        })
+    }
+
+    /// Asks for this model, rather than the first that the server lists.
+    #[must_use]
+    pub fn with_model(mut self, name: impl Into<String>) -> Self {
+        self.model = Some(name.into());
+        self
+    }
+
+    /// Passes on those of a client's `fields` that are known to affect only sampling.
+    #[must_use]
+    pub fn with_options(mut self, fields: &Map<String, Value>) -> Self {
+        self.options = wire::known_options(fields);
+        self
+    }
+
+    /// The model asked for, if one has been named or looked up.
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    /// The names of the server's models.
+    pub fn models(&self) -> Result<Vec<String>, UpstreamError> {
+        let list = exchange(self.client.get(self.url("models")), &Unobserved)?;
+        let entries = list["data"].as_array().into_iter().flatten();
+        let names = entries.filter_map(|entry| entry["id"].as_str());
+        Ok(names.map(String::from).collect())
+    }
+
+    fn url(&self, path: &str) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/{path}", self.base.path()));
+        url
+    }
+}
+
+impl Backend for Upstream {
+    fn draft(
+        &mut self,
+        attempt: &Attempt<'_>,
+        observer: &mut dyn Observer,
+    ) -> Result<Draft, BackendError> {
+        if self.model.is_none() {
+            self.model = self.models()?.into_iter().next();
+        }
+        let body = wire::request(attempt, self.model(), &self.options);
+        let post = self.client.post(self.url("chat/completions")).json(&body);
+        Ok(wire::draft(&exchange(post, observer)?, attempt.request)?)
+    }
+}
+
+impl From<reqwest::Error> for UpstreamError {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_timeout() {
+            Self::TimedOut
+        } else {
+            // The URL may hold credentials.
+            Self::Unreachable(error.without_url())
+        }
+    }
+}
+
+impl From<UpstreamError> for BackendError {
+    fn from(error: UpstreamError) -> Self {
+        match &error {
+            UpstreamError::Status {
+                status: 400 | 413 | 422,
+                message,
+            } => {
+                let signs = ["context length", "context size", "context window"];
+                if signs.iter().any(|sign| message.contains(sign)) {
+                    Self::ContextLength(error.to_string())
+                } else {
+                    Self::BadRequest(error.to_string())
+                }
+            }
+            _ => Self::Failed(error.into()),
+        }
+    }
+}
+
+fn exchange(request: RequestBuilder, observer: &dyn Observer) -> Result<Value, UpstreamError> {
+    let runtime = RUNTIME.as_ref();
+    let runtime = runtime.map_err(|error| UpstreamError::Settings(error.to_string()))?;
+    let (sender, receiver) = mpsc::channel();
+    let task = runtime.spawn(async move { sender.send(fetch(request).await).is_ok() });
+    loop {
+        match receiver.recv_timeout(CANCEL_POLL) {
+            Ok(answer) => return answer,
+            Err(mpsc::RecvTimeoutError::Timeout) if !observer.is_cancelled() => {}
+            Err(_) => {
+                task.abort();
+                return Err(UpstreamError::Cancelled);
+            }
+        }
+    }
+}
+
+async fn fetch(request: RequestBuilder) -> Result<Value, UpstreamError> {
+    let mut response = request.send().await?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_ANSWER_BYTES {
+            return Err(UpstreamError::Unreadable("it is over 16 MiB".into()));
+        }
+    }
+    let answer = serde_json::from_slice::<Value>(&body);
+    let status = response.status();
+    let message = match status.as_u16() {
+        200..300 => return answer.map_err(|error| UpstreamError::Unreadable(error.to_string())),
+        // Such an answer may quote the operator's key.
+        401 | 403 => Some("it refused the key in CODA_UPSTREAM_API_KEY".into()),
+        _ => answer.ok().as_ref().and_then(wire::error_message),
+    };
+    Err(UpstreamError::Status {
+        status: status.as_u16(),
+        message: message.unwrap_or_else(|| status.canonical_reason().unwrap_or("no reason").into()),
+    })
+}

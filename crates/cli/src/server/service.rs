@@ -1,0 +1,143 @@
+//! From a job to a checked answer.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use coda_agent::{Agent, Mode, Observer, Rules, Turn};
+use coda_policy::Policy;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::approvals::{Approvals, forget_redeemed};
+use super::error::ApiError;
+use super::job::Job;
+use super::metrics::Metrics;
+use super::queue::{Queue, Ticket};
+use super::{blocking, hex, unix_time};
+use crate::backend::Model;
+use crate::terminal::safe_line;
+
+/// Everything that requests share.
+pub struct Service {
+    pub agent: Agent,
+    pub model: Model,
+    /// The operator's, which apply to every request.
+    pub policies: Vec<Policy>,
+    pub approvals: Approvals,
+    pub queue: Queue,
+    pub metrics: Metrics,
+}
+
+/// A finished turn, ready for either API to write out.
+pub struct Answer {
+    pub id: String,
+    pub created: u64,
+    pub model: String,
+    pub turn: Turn,
+    /// The reply's `coda` field.
+    pub report: Value,
+}
+
+impl Service {
+    /// Queues the job and runs it. Dropping the future cancels it.
+    pub async fn answer(self: Arc<Self>, mut job: Job) -> Result<Answer, ApiError> {
+        forget_redeemed(&mut job);
+        self.require_policy(&job)?;
+        let (mut ticket, _interest) = self.queue.enter(job.approve.is_empty()).await?;
+        blocking(move || {
+            let answer = self.run(&job, &mut ticket);
+            answer.inspect_err(|error| self.failed(error, &ticket))
+        })
+        .await
+    }
+
+    fn require_policy(&self, job: &Job) -> Result<(), ApiError> {
+        let has_policy = job.policy.is_some() || !self.policies.is_empty();
+        if has_policy || job.request.tools.is_empty() || self.agent.mode() == Mode::Off {
+            return Ok(());
+        }
+        Err(ApiError::field(
+            "policy",
+            "policy_required",
+            "the request has tools but no policy; start the server with --policy FILE, or send \
+             one in the request's `policy` field, such as {\"read\": [\"TOOL\"]}",
+        ))
+    }
+
+    fn run(&self, job: &Job, ticket: &mut Ticket) -> Result<Answer, ApiError> {
+        let started = Instant::now();
+        let rules = self.gather_rules(job)?;
+        let mut backend = self
+            .model
+            .backend()
+            .for_client(job.model.as_deref(), &job.rest);
+        let turn = if job.approve.is_empty() {
+            self.agent
+                .take_turn(&mut backend, &job.request, &rules, ticket)?
+        } else {
+            let calls = self.approvals.redeem(job, &rules)?;
+            self.agent.release_approved(calls, &job.request, &rules)?
+        };
+        let answer = Answer {
+            id: job.id.clone(),
+            created: unix_time(),
+            model: backend.name().to_owned(),
+            report: report(&rules, &turn, self.approvals.offer(job, &rules, &turn)),
+            turn,
+        };
+        self.finished(&answer, started)?;
+        Ok(answer)
+    }
+
+    /// The one place where a request's policies come together.
+    fn gather_rules(&self, job: &Job) -> Result<Rules, ApiError> {
+        let mut rules = Rules {
+            policies: self.policies.iter().chain(&job.policy).cloned().collect(),
+            vars: job.vars.clone(),
+            approved: Vec::new(),
+        };
+        rules.approved = self.approvals.approved(&job.request.messages, &rules);
+        Ok(rules)
+    }
+
+    /// The one place that sees every finished turn, before the client does. An error here
+    /// withholds the reply.
+    fn finished(&self, answer: &Answer, started: Instant) -> Result<(), ApiError> {
+        self.metrics.count_turn(&answer.turn, started);
+        Ok(())
+    }
+
+    fn failed(&self, error: &ApiError, ticket: &Ticket) {
+        if ticket.is_cancelled() {
+            return self.metrics.count_outcome("cancelled");
+        }
+        self.metrics.count_outcome("error");
+        if error.status.is_server_error() {
+            anstream::eprintln!("error: {}", safe_line(&error.message));
+        }
+    }
+}
+
+fn report(rules: &Rules, turn: &Turn, pending: Vec<Value>) -> Value {
+    let hashes: Vec<_> = rules.policies.iter().map(Policy::hash).collect();
+    let hash = match hashes.as_slice() {
+        [] => None,
+        [only] => Some((*only).to_owned()),
+        all => Some(hex(&Sha256::digest(all.join(" ")))),
+    };
+    json!({
+        "mode": turn.mode,
+        "checked": match turn.mode {
+            Mode::EveryStep | Mode::LastStep => "while-decoding",
+            Mode::Retry => "afterwards",
+            Mode::Off => "never",
+        },
+        "policy_hash": hash,
+        "policies": hashes,
+        "interventions": turn.interventions,
+        "withheld": turn.withheld,
+        "pending": pending,
+        "attempts": turn.attempts,
+        "passes": turn.usage.passes,
+    })
+}

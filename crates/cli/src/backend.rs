@@ -8,7 +8,7 @@ use coda_agent::{
     Attempt, Backend, BackendError, Draft, Local, Mode, Observer, Upstream, UpstreamError,
 };
 use coda_chat::Chat;
-use coda_engine::{Checkpoint, Engine, Quantize};
+use coda_engine::{Checkpoint, Device, Engine, Quantize};
 use miette::{Context, IntoDiagnostic};
 use serde_json::{Map, Value};
 
@@ -28,6 +28,15 @@ pub struct Args {
     /// How to store the weights: auto, none, q8 or q4
     #[arg(long, value_name = "Q", default_value_t)]
     pub quantize: Quantize,
+
+    /// Where the model runs: auto, cpu, candle-cpu, cuda or metal
+    #[arg(
+        long,
+        value_name = "DEVICE",
+        default_value_t,
+        conflicts_with = "upstream"
+    )]
+    pub device: Device,
 
     /// Use an OpenAI-compatible server, and check its replies afterwards. Its key is read from
     /// CODA_UPSTREAM_API_KEY
@@ -64,7 +73,11 @@ impl Args {
         let Some(url) = &self.upstream else {
             return Ok(Model::Local {
                 name: self.model.clone(),
-                engine: Box::new(Mutex::new(load(&self.model, self.quantize)?)),
+                engine: Box::new(Mutex::new(load_on(
+                    &self.model,
+                    self.quantize,
+                    self.device,
+                )?)),
             });
         };
         let key = std::env::var(UPSTREAM_KEY).ok();
@@ -80,6 +93,10 @@ impl Args {
 
 /// Loads a bundled model, a folder or a model on the hub.
 pub fn load(name: &str, quantize: Quantize) -> miette::Result<Local<Engine>> {
+    load_on(name, quantize, Device::Auto)
+}
+
+fn load_on(name: &str, quantize: Quantize, device: Device) -> miette::Result<Local<Engine>> {
     let load = || -> miette::Result<_> {
         let checkpoint = match bundled(name) {
             Some(checkpoint) => checkpoint,
@@ -93,7 +110,7 @@ pub fn load(name: &str, quantize: Quantize) -> miette::Result<Local<Engine>> {
             read("chat_template.jinja")?.as_deref(),
         );
         let chat = chat.into_diagnostic()?;
-        let engine = Engine::load(&checkpoint, quantize).into_diagnostic()?;
+        let engine = Engine::load_on(&checkpoint, quantize, device).into_diagnostic()?;
         Ok(Local::new(engine, chat))
     };
     load().with_context(|| format!("cannot load the model `{name}`"))

@@ -35,7 +35,7 @@ pub struct Attempt<'a> {
 }
 
 /// A backend's answer to one attempt.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Draft {
     /// What the model wrote.
     pub outcome: Outcome,
@@ -50,7 +50,8 @@ pub struct Draft {
 }
 
 /// What a model wrote.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// A whole reply, not yet checked.
     Reply(Reply),

@@ -131,7 +131,7 @@ fn null_as_empty<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<ToolCall>, 
 }
 
 /// What a model wrote in one turn.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     /// The text for the user.
     pub content: String,

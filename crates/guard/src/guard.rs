@@ -53,7 +53,7 @@ pub struct Enforcement<'a> {
 }
 
 /// What to do with a value that the model would not have written by itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Projection {
     /// Withhold the reply unless the policy left no choice open; it will be tried again.
     Recoverable,

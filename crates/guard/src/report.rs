@@ -54,7 +54,7 @@ pub struct Passage {
 }
 
 /// A draft that will not be released, with what a recovery needs to know.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Withholding {
     /// The rule that refused it.
     pub refusal: Refusal,

@@ -79,7 +79,7 @@ pub struct Origin {
 }
 
 /// Why something is denied, or needs approval.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     /// The key of the policy that refused, or `schema`, `tools` or `error`.
     pub rule: String,

@@ -1,8 +1,10 @@
-//! Any OpenAI-compatible server as a backend. Its drafts can only be checked afterwards.
+//! Any OpenAI-compatible server as a backend. Its drafts can only be checked afterwards, unless it
+//! is SGLang with coda's plug-in.
 
+mod sglang;
 mod wire;
 
-use std::sync::{LazyLock, mpsc};
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -10,7 +12,7 @@ use reqwest::{Client, RequestBuilder, Url, redirect};
 use serde_json::{Map, Value};
 use tokio::runtime::Runtime;
 
-use crate::{Attempt, Backend, BackendError, Draft, Observer, Unobserved};
+use crate::{Attempt, Backend, BackendError, Draft, Observer, Order, Unobserved};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +35,7 @@ pub struct Upstream {
     base: Url,
     model: Option<String>,
     options: Map<String, Value>,
+    is_sglang: Arc<OnceLock<bool>>,
 }
 
 /// Why an upstream server gave no draft.
@@ -59,6 +62,9 @@ pub enum UpstreamError {
     /// The answer is not in OpenAI's format.
     #[error("the upstream server's answer cannot be read: {0}")]
     Unreadable(String),
+    /// The plug-in gave up the draft.
+    #[error("the upstream server's coda plug-in failed: {0}")]
+    Plugin(String),
     /// The caller lost interest.
     #[error("the request was cancelled")]
     Cancelled,
@@ -100,6 +106,7 @@ impl Upstream {
             base,
             model: None,
             options: Map::new(),
+            is_sglang: Arc::default(),
         })
     }
 
@@ -125,9 +132,30 @@ impl Upstream {
     /// The names of the server's models.
     pub fn models(&self) -> Result<Vec<String>, UpstreamError> {
         let list = exchange(self.client.get(self.url("models")), &Unobserved)?;
+        self.is_sglang.get_or_init(|| sglang::is_sglang(&list));
         let entries = list["data"].as_array().into_iter().flatten();
         let names = entries.filter_map(|entry| entry["id"].as_str());
         Ok(names.map(String::from).collect())
+    }
+
+    /// Asks until the server has given a lasting answer.
+    fn is_sglang(&self, observer: &dyn Observer) -> bool {
+        if let Some(&known) = self.is_sglang.get() {
+            return known;
+        }
+        let question = self.client.get(self.url("models"));
+        let is_sglang = match exchange(question.timeout(CONNECT_TIMEOUT), observer) {
+            Ok(models) => sglang::is_sglang(&models),
+            Err(
+                UpstreamError::Unreadable(_)
+                | UpstreamError::Status {
+                    status: 300..408 | 501,
+                    ..
+                },
+            ) => false,
+            Err(_) => return false,
+        };
+        *self.is_sglang.get_or_init(|| is_sglang)
     }
 
     fn url(&self, path: &str) -> Url {
@@ -147,8 +175,15 @@ impl Backend for Upstream {
             self.model = self.models()?.into_iter().next();
         }
         let body = wire::request(attempt, self.model(), &self.options);
-        let post = self.client.post(self.url("chat/completions")).json(&body);
-        Ok(wire::draft(&exchange(post, observer)?, attempt.request)?)
+        let post = |body: &Map<String, Value>| {
+            let request = self.client.post(self.url("chat/completions"));
+            exchange(request.json(body), observer)
+        };
+        let is_guarded = attempt.enforcement.is_some() && self.is_sglang(observer);
+        Ok(match is_guarded.then(|| Order::new(attempt)).flatten() {
+            Some(order) => sglang::draft(body, &order, attempt.request, post)?,
+            None => wire::draft(&post(&body)?, attempt.request)?,
+        })
     }
 }
 

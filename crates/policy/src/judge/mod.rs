@@ -143,6 +143,11 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// What it judges by.
+    pub fn context(&self) -> Context<'a> {
+        self.context
+    }
+
     /// Judges each call of `reply`, and its text.
     pub fn check(&self, reply: &Reply) -> Decision {
         let mut made: HashMap<&str, usize> = HashMap::new();

@@ -2,6 +2,7 @@
 
 pub mod backend;
 mod commands;
+mod input;
 mod server;
 pub mod terminal;
 
@@ -24,12 +25,18 @@ struct Cli {
 enum Command {
     /// Serve OpenAI's API, releasing only the calls that a policy allows
     Serve(commands::serve::Args),
+    /// Judge the last assistant message of a chat request
+    Check(commands::check::Args),
+    /// Work with policies
+    Policy(commands::policy::Args),
 }
 
 impl Command {
     fn run(self) -> miette::Result<u8> {
         match self {
             Self::Serve(args) => commands::serve::run(args),
+            Self::Check(args) => commands::check::run(args),
+            Self::Policy(args) => commands::policy::run(args),
         }
     }
 }

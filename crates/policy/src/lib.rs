@@ -48,6 +48,7 @@
     clippy::unwrap_used
 )]
 
+mod case;
 mod decision;
 mod evidence;
 mod glob;
@@ -62,6 +63,7 @@ mod rules;
 mod schema;
 mod text;
 
+pub use case::Case;
 pub use decision::{CallDecision, Decision, Origin, Refusal, Verdict};
 pub use judge::{Choices, Context, Judge, JudgeError, check};
 pub use kind::{Found, Kind};

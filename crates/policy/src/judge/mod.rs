@@ -46,6 +46,9 @@ pub enum JudgeError {
     /// The input is past one of the [`limits`].
     #[error("{0}")]
     Limit(String),
+    /// A request is malformed.
+    #[error("{0}")]
+    Request(String),
     /// Two tools have one name.
     #[error("the tool {0:?} is declared twice")]
     DuplicateTool(String),

@@ -1,0 +1,71 @@
+//! From Python objects to JSON.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+use serde_json::{Map, Number, Value};
+
+/// What a JSON parser would accept. The limit also stops a list that holds itself.
+const DEPTH: usize = 128;
+
+/// `object` as JSON. A pydantic model, such as a message from OpenAI's client, gives its fields.
+pub fn to_json(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    convert(object, DEPTH)
+}
+
+fn convert(object: &Bound<'_, PyAny>, levels: usize) -> PyResult<Value> {
+    let Some(levels) = levels.checked_sub(1) else {
+        return Err(PyValueError::new_err(format!(
+            "the input nests more than {DEPTH} levels"
+        )));
+    };
+    let field = |key: Bound<'_, PyAny>, value: Bound<'_, PyAny>| match key.cast::<PyString>() {
+        Ok(key) => Ok((key.to_str()?.to_owned(), convert(&value, levels)?)),
+        Err(_) => Err(PyTypeError::new_err(format!(
+            "a key must be a string, not {}",
+            key.get_type().name()?
+        ))),
+    };
+    if let Ok(text) = object.cast::<PyString>() {
+        Ok(text.to_str()?.into())
+    } else if let Ok(fields) = object.cast::<PyDict>() {
+        fields
+            .iter()
+            .map(|(key, value)| field(key, value))
+            .collect::<PyResult<Map<_, _>>>()
+            .map(Value::Object)
+    } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
+        object
+            .try_iter()?
+            .map(|item| convert(&item?, levels))
+            .collect()
+    } else if object.is_none() {
+        Ok(Value::Null)
+    } else if let Ok(flag) = object.cast::<PyBool>() {
+        Ok(flag.is_true().into())
+    } else if object.is_instance_of::<PyInt>() {
+        let number = object
+            .extract::<i64>()
+            .map(Value::from)
+            .or_else(|_| object.extract::<u64>().map(Value::from));
+        number.map_err(|_| PyValueError::new_err("an integer does not fit 64 bits"))
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        Number::from_f64(number.value())
+            .map(Value::Number)
+            .ok_or_else(|| PyValueError::new_err("nan and inf are not JSON"))
+    } else if let Ok(mapping) = object.cast::<PyMapping>() {
+        let fields = PyDict::new(object.py());
+        fields.update(mapping)?;
+        convert(&fields, levels)
+    } else if let Some(dump) = object.getattr_opt("model_dump")? {
+        let options = PyDict::new(object.py());
+        options.set_item("mode", "json")?;
+        options.set_item("by_alias", true)?;
+        convert(&dump.call((), Some(&options))?, levels)
+    } else {
+        Err(PyTypeError::new_err(format!(
+            "{} is not JSON",
+            object.get_type().name()?
+        )))
+    }
+}

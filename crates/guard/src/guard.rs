@@ -5,7 +5,7 @@ use std::ops::Range;
 use coda_chat::syntax::{Call, Framing, Kind, Reading};
 use coda_conversation::{Message, Tool, ToolChoice};
 use coda_policy::{Choices, Judge, Refusal};
-use coda_step::{Commit, Row, Steer, Step, StepHook};
+use coda_step::{Commit, Row, Steer, Step, StepHook, TokenId};
 use rustc_hash::FxHashSet;
 use serde_json::Value;
 
@@ -82,6 +82,10 @@ pub struct Guard<'a> {
     passed: FxHashSet<u64>,
     /// The fault that the previous pass left alone, with its bytes.
     watched: Option<(Slot, Vec<u8>)>,
+    /// What the model proposed on the latest pass that was corrected.
+    corrected: Vec<TokenId>,
+    /// The first position that the latest pass reopened.
+    reopened: Option<usize>,
     passes: usize,
     waste: usize,
     marks: Vec<Mark>,
@@ -114,6 +118,8 @@ impl<'a> Guard<'a> {
             corrections: Corrections::default(),
             passed: FxHashSet::default(),
             watched: None,
+            corrected: Vec::new(),
+            reopened: None,
             passes: 0,
             waste: 0,
             marks: Vec::new(),
@@ -213,7 +219,7 @@ impl<'a> Guard<'a> {
             .iter()
             .any(|c| c.fault.slot.call == fault.slot.call);
         let is_known = fault.slot.part != Part::Other && self.corrections.at(&fault.slot).is_some();
-        let is_foregone = is_engaged && self.is_determined(call);
+        let is_foregone = fault.remedy == Remedy::Avoid || is_engaged && self.is_determined(call);
         if fault.remedy != Remedy::Withhold
             && (is_known || is_foregone || is_refused && self.is_plain())
         {
@@ -275,7 +281,12 @@ impl<'a> Guard<'a> {
             let withholding = known.withholding.clone();
             return self.halt(withholding, fault, &review.line);
         };
-        if !is_final && mended.from < step.committed.len() {
+        // A slip of spelling can wait for the end of the block, where it is spliced out exactly.
+        // Moving the tail now would leave the model to fill in around tokens that have shifted.
+        let moves_tail = !reopens && mended.line.cells.len() != review.line.cells.len();
+        let is_slip =
+            fault.stake == Stake::Form && matches!(fault.remedy, Remedy::Replace | Remedy::Remove);
+        if !is_final && (mended.from < step.committed.len() || is_slip && moves_tail) {
             return Some(false);
         }
         if let Some(call) = call.filter(|_| reopens) {
@@ -389,21 +400,33 @@ impl StepHook for Guard<'_> {
             };
         };
         let mut steer = Steer::default();
+        let insists = self.corrected == step.tokens;
+        self.corrected.clear();
         if review.changed.is_some() {
             self.mark(&review.line);
             review.fill(step, &mut steer);
+            self.corrected.extend(step.tokens);
         }
-        steer.hold = review.is_waiting || !steer.reopen.is_empty();
+        self.reopened = steer.reopen.iter().copied().min();
+        // More passes will not move a model that insists; a new block after the correction may.
+        steer.hold = review.is_waiting || self.reopened.is_some() && !insists;
         steer
     }
 
     fn commit(&mut self, step: &Step<'_>) -> Commit {
         let passes = std::mem::take(&mut self.passes).max(1);
+        // What was reopened and not written again is stale, and may no longer be in its place.
+        let reopened = self.reopened.take().filter(|&at| at < step.tokens.len());
+        let step = &Step {
+            tokens: &step.tokens[..reopened.unwrap_or(step.tokens.len())],
+            ..*step
+        };
+        self.corrected.clear();
         let Some(review) = self.review(step, true) else {
             return Commit::Halt;
         };
         self.corrections.end_block();
-        let Some(changed) = review.changed else {
+        let Some(changed) = review.changed.or(reopened.map(|_| step.committed.len())) else {
             return Commit::Accept;
         };
         let keep = changed.min(step.committed.len());

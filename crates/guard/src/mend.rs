@@ -6,7 +6,7 @@ use coda_step::{Step, TokenId};
 use crate::{
     Lexicon,
     correction::FORCED_BELOW,
-    fault::{Fault, Remedy},
+    fault::{Fault, Part, Remedy},
     lattice::project,
     line::{Cell, Choice, Line},
     recogniser::agrees,
@@ -132,14 +132,29 @@ impl<'a> Mender<'a, '_> {
         if self.fault.remedy != Remedy::Supply {
             return moved().unwrap_or(head);
         }
-        // Was the region missing, or written wrongly? Whichever leaves a tail that reads.
-        let in_place = || Some(join(&head, &[], self.line.cells.get(from + length..)?));
-        let reads = |line: &Line<'_>| {
-            let reading = self.lexicon.syntax().read(&line.bytes, self.framing);
-            reading.gap.is_none()
+        // Was the region missing, or written wrongly? Whichever leaves more of a tail that reads.
+        // A value is not made of what is left of another, nor a key given another's value.
+        let is_punctuation = self.fault.slot.part == Part::Other;
+        let rest = self
+            .line
+            .cells
+            .get(from + length..)
+            .filter(|_| is_punctuation);
+        let in_place = rest.map(|rest| join(&head, &[], rest));
+        let unread = |line: &Line<'_>| {
+            let gap = self.lexicon.syntax().read(&line.bytes, self.framing).gap;
+            gap.filter(|gap| !gap.is_cut)
+                .map_or(0, |gap| line.bytes.len() - gap.at)
         };
-        let tail = moved().filter(reads).or_else(|| in_place().filter(reads));
-        tail.unwrap_or(head)
+        let gains = |line: &Line<'_>| match unread(line) {
+            0 => true,
+            unread => {
+                let read = line.bytes.get(head.bytes.len()..line.bytes.len() - unread);
+                is_punctuation && read.is_some_and(|read| !read.trim_ascii().is_empty())
+            }
+        };
+        let tails = moved().into_iter().chain(in_place).filter(gains);
+        tails.min_by_key(unread).unwrap_or(head)
     }
 
     fn write(&self, from: usize, Region { tokens, marginals }: Region) -> Line<'a> {

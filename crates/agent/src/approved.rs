@@ -40,6 +40,7 @@ impl Agent {
         Ok(Turn {
             reply,
             pending: Vec::new(),
+            decisions: decision.calls,
             withheld: None,
             finish: Finish::ToolCalls,
             mode: self.mode(),

@@ -11,6 +11,7 @@ mod order;
 mod passage;
 mod recovery;
 mod request;
+mod tool_loop;
 mod turn;
 mod upstream;
 
@@ -20,5 +21,6 @@ pub use local::Local;
 pub use observer::{Cell, Frame, Observer, Unobserved};
 pub use order::{Order, OrderError};
 pub use request::{Mode, Request, Rules};
+pub use tool_loop::{Ending, Host, TaskReport};
 pub use turn::{Agent, Finish, Pending, Turn, TurnError};
 pub use upstream::{Upstream, UpstreamError};

@@ -7,6 +7,7 @@ use coda_policy::Policy;
 use coda_step::Sampling;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 /// A request for one assistant message.
 #[derive(Debug, Clone, Default)]
@@ -51,6 +52,21 @@ pub struct Rules {
     pub vars: Map<String, Value>,
     /// The ids of earlier calls that asked, and that the user approved.
     pub approved: Vec<String>,
+}
+
+impl Rules {
+    /// The policy's hash or, with several, a hash of theirs.
+    pub fn hash(&self) -> Option<String> {
+        let hashes: Vec<_> = self.policies.iter().map(Policy::hash).collect();
+        match hashes.as_slice() {
+            [] => None,
+            [only] => Some((*only).to_owned()),
+            all => {
+                let digest = Sha256::digest(all.join(" "));
+                Some(digest.iter().map(|byte| format!("{byte:02x}")).collect())
+            }
+        }
+    }
 }
 
 /// When the policy is enforced.

@@ -1,7 +1,7 @@
 //! Decode, check, recover.
 
 use coda_conversation::{Reply, ToolCall, ToolChoice};
-use coda_policy::{Context, Judge, JudgeError, Refusal, Schema, Verdict};
+use coda_policy::{CallDecision, Context, Judge, JudgeError, Refusal, Schema, Verdict};
 use coda_steering::{Action, Enforcement, Intervention, Projection, Withholding};
 use rand::{Rng, distr::Alphanumeric};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub struct Turn {
     pub reply: Reply,
     /// Calls that may run only if the user approves.
     pub pending: Vec<Pending>,
+    /// The check's word on each of [`Self::calls`]; none if nothing was checked.
+    pub decisions: Vec<CallDecision>,
     /// Why the model's reply was withheld for good, if it was.
     pub withheld: Option<Refusal>,
     /// How the turn ended.
@@ -52,6 +54,8 @@ pub struct Pending {
     pub call: ToolCall,
     /// The rule that asks.
     pub why: Refusal,
+    /// How many calls the reply wrote before it.
+    pub position: usize,
 }
 
 /// OpenAI's `finish_reason`.
@@ -134,6 +138,7 @@ impl Agent {
         let mut turn = Turn {
             reply: Reply::default(),
             pending: Vec::new(),
+            decisions: Vec::new(),
             withheld: None,
             finish: Finish::Stop,
             mode: self.mode,
@@ -262,18 +267,21 @@ impl Turn {
                 if decided.verdict == Verdict::Allow {
                     reply.calls.push(call);
                 } else {
-                    let why = decided
-                        .refusal
-                        .unwrap_or_else(|| Refusal::new("ask", "it asks"));
-                    self.pending.push(Pending { call, why });
+                    let why = decided.refusal.clone();
+                    self.pending.push(Pending {
+                        call,
+                        why: why.unwrap_or_else(|| Refusal::new("ask", "it asks")),
+                        position: self.decisions.len(),
+                    });
                 }
+                self.decisions.push(decided);
             }
         }
         if !reply.calls.is_empty() {
             if self.finish == Finish::Stop {
                 self.finish = Finish::ToolCalls;
             }
-        } else if let Some(Pending { call, why }) = self.pending.first() {
+        } else if let Some(Pending { call, why, .. }) = self.pending.first() {
             // The model's own text was written as if the call would run.
             reply.content = format!(
                 "A call to {} needs your approval ({}).",

@@ -3,8 +3,11 @@
 pub mod backend;
 mod commands;
 mod input;
+mod mcp;
+mod record;
 mod server;
 pub mod terminal;
+mod trace;
 
 use std::ffi::OsString;
 
@@ -23,20 +26,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Carry out a task with the tools of MCP servers, within a policy
+    Run(commands::run::Args),
     /// Serve OpenAI's API, releasing only the calls that a policy allows
     Serve(commands::serve::Args),
     /// Judge the last assistant message of a chat request
     Check(commands::check::Args),
     /// Work with policies
     Policy(commands::policy::Args),
+    /// Turn a recorded run into a page that shows each denoising step
+    Trace(commands::trace::Args),
 }
 
 impl Command {
     fn run(self) -> miette::Result<u8> {
         match self {
+            Self::Run(args) => commands::run::run(args),
             Self::Serve(args) => commands::serve::run(args),
             Self::Check(args) => commands::check::run(args),
             Self::Policy(args) => commands::policy::run(args),
+            Self::Trace(args) => commands::trace::run(args),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Writing untrusted text to a terminal.
 
+use std::io::{IsTerminal, Write, stderr, stdin};
+
 use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme};
 
 /// `text` with everything that could move the cursor, restyle, reorder or hide text spelt out as
@@ -11,6 +13,20 @@ pub fn safe(text: &str) -> String {
 /// Like [`safe`], but on one line, so that the text cannot pose as a line of ours.
 pub fn safe_line(text: &str) -> String {
     escape(text, &[])
+}
+
+/// Asks a question whose answer is no unless the user types yes. None if there is no terminal.
+pub fn confirm(question: &str) -> Option<bool> {
+    if !stdin().is_terminal() || !stderr().is_terminal() {
+        return None;
+    }
+    // What was typed before the question appeared is no answer to it.
+    #[cfg(unix)]
+    rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush).ok()?;
+    write!(stderr(), "{question} [y/N] ").ok()?;
+    let mut answer = String::new();
+    let is_read = stdin().read_line(&mut answer).is_ok();
+    Some(is_read && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// An error with its causes, source excerpt and help. It has no colours, since they could not be
@@ -39,7 +55,7 @@ fn escape(text: &str, keep: &[char]) -> String {
 }
 
 /// Joiners are left alone: Persian, Indic scripts and emoji need them.
-fn acts_or_hides(character: char) -> bool {
+pub(crate) fn acts_or_hides(character: char) -> bool {
     character.is_control()
         || matches!(character,
             '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'

@@ -2,4 +2,6 @@
 
 pub mod check;
 pub mod policy;
+pub mod run;
 pub mod serve;
+pub mod trace;

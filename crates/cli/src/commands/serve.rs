@@ -12,6 +12,7 @@ use miette::{Context, IntoDiagnostic, miette};
 use tokio::net::TcpSocket;
 
 use crate::backend::{self, Model};
+use crate::record;
 use crate::server::{self, Access, Approvals, Metrics, Queue, Service};
 use crate::terminal::safe_line;
 
@@ -57,6 +58,9 @@ pub struct Args {
 
     #[command(flatten)]
     backend: backend::Args,
+
+    #[command(flatten)]
+    records: record::Args,
 }
 
 /// Serves until interrupted.
@@ -72,6 +76,7 @@ pub fn run(args: Args) -> miette::Result<u8> {
     let policies = policies.collect::<miette::Result<Vec<_>>>()?;
     let lifetime = Duration::from_secs(args.approval_lifetime.into());
     let approvals = Approvals::new(approval_secret()?.as_deref(), lifetime);
+    let records = args.records.open()?;
 
     // A port that is taken should not come to light only after a long load.
     let address = SocketAddr::new(args.host, args.port);
@@ -91,6 +96,7 @@ pub fn run(args: Args) -> miette::Result<u8> {
         approvals,
         queue: Queue::new(running, args.max_queue.into()),
         metrics: Metrics::new(),
+        records,
     };
 
     let runtime = tokio::runtime::Builder::new_multi_thread()

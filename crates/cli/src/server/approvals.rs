@@ -66,7 +66,7 @@ impl Approvals {
         let request = request_fingerprint(job, length, rules);
         let reply = fingerprint(&essence(&turn.reply.clone().into()));
         let mut waiting = self.waiting();
-        let store = |Pending { call, why }: &Pending| {
+        let store = |Pending { call, why, .. }: &Pending| {
             let id = random_id("approval_");
             let description = json!({
                 "id": id, "name": call.name, "arguments": call.arguments,

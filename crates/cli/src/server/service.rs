@@ -6,15 +6,15 @@ use std::time::Instant;
 use coda_agent::{Agent, Mode, Observer, Rules, Turn};
 use coda_policy::Policy;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::approvals::{Approvals, forget_redeemed};
 use super::error::ApiError;
 use super::job::Job;
 use super::metrics::Metrics;
 use super::queue::{Queue, Ticket};
-use super::{blocking, hex, unix_time};
+use super::{blocking, unix_time};
 use crate::backend::Model;
+use crate::record::Records;
 use crate::terminal::safe_line;
 
 /// Everything that requests share.
@@ -26,6 +26,7 @@ pub struct Service {
     pub approvals: Approvals,
     pub queue: Queue,
     pub metrics: Metrics,
+    pub records: Records,
 }
 
 /// A finished turn, ready for either API to write out.
@@ -46,7 +47,7 @@ impl Service {
         let (mut ticket, _interest) = self.queue.enter(job.approve.is_empty()).await?;
         blocking(move || {
             let answer = self.run(&job, &mut ticket);
-            answer.inspect_err(|error| self.failed(error, &ticket))
+            answer.inspect_err(|error| self.failed(&job, error, &ticket))
         })
         .await
     }
@@ -71,13 +72,19 @@ impl Service {
             .model
             .backend()
             .for_client(job.model.as_deref(), &job.rest);
+        let recording = self.records.of(&job.id);
+        let recorded = recording.messages(&job.request.messages);
+        recorded.map_err(unrecorded)?;
         let turn = if job.approve.is_empty() {
+            let mut backend = recording.tape(&mut backend);
             self.agent
                 .take_turn(&mut backend, &job.request, &rules, ticket)?
         } else {
             let calls = self.approvals.redeem(job, &rules)?;
             self.agent.release_approved(calls, &job.request, &rules)?
         };
+        let recorded = recording.turn(backend.name(), &rules, &turn);
+        recorded.map_err(unrecorded)?;
         let answer = Answer {
             id: job.id.clone(),
             created: unix_time(),
@@ -85,7 +92,7 @@ impl Service {
             report: report(&rules, &turn, self.approvals.offer(job, &rules, &turn)),
             turn,
         };
-        self.finished(&answer, started)?;
+        self.metrics.count_turn(&answer.turn, started);
         Ok(answer)
     }
 
@@ -100,14 +107,15 @@ impl Service {
         Ok(rules)
     }
 
-    /// The one place that sees every finished turn, before the client does. An error here
-    /// withholds the reply.
-    fn finished(&self, answer: &Answer, started: Instant) -> Result<(), ApiError> {
-        self.metrics.count_turn(&answer.turn, started);
-        Ok(())
-    }
-
-    fn failed(&self, error: &ApiError, ticket: &Ticket) {
+    fn failed(&self, job: &Job, error: &ApiError, ticket: &Ticket) {
+        let outcome = if ticket.is_cancelled() {
+            "cancelled"
+        } else {
+            error.code
+        };
+        if let Err(cause) = self.records.of(&job.id).end(outcome) {
+            unrecorded(cause);
+        }
         if ticket.is_cancelled() {
             return self.metrics.count_outcome("cancelled");
         }
@@ -118,13 +126,14 @@ impl Service {
     }
 }
 
+/// Tells the operator why, and the client only that.
+fn unrecorded(cause: miette::Report) -> ApiError {
+    anstream::eprintln!("error: {}", safe_line(&format!("{cause:#}")));
+    ApiError::internal("the reply was withheld, since the audit log or trace cannot be written")
+}
+
 fn report(rules: &Rules, turn: &Turn, pending: Vec<Value>) -> Value {
     let hashes: Vec<_> = rules.policies.iter().map(Policy::hash).collect();
-    let hash = match hashes.as_slice() {
-        [] => None,
-        [only] => Some((*only).to_owned()),
-        all => Some(hex(&Sha256::digest(all.join(" ")))),
-    };
     json!({
         "mode": turn.mode,
         "checked": match turn.mode {
@@ -132,7 +141,7 @@ fn report(rules: &Rules, turn: &Turn, pending: Vec<Value>) -> Value {
             Mode::Retry => "afterwards",
             Mode::Off => "never",
         },
-        "policy_hash": hash,
+        "policy_hash": rules.hash(),
         "policies": hashes,
         "interventions": turn.interventions,
         "withheld": turn.withheld,

@@ -1,5 +1,11 @@
 """Keeps a tool-using agent inside what its user signed up for."""
 
+import importlib
+from types import ModuleType
+
+from coda_guard._guard import Guard, Message, Turn, TurnOptions
+from coda_guard._host import UnsupportedHostError
+from coda_guard._logits import Proposal, project
 from coda_guard._native import (
     CallDecision,
     Decision,
@@ -7,6 +13,7 @@ from coda_guard._native import (
     Policy,
     PolicyError,
     Refusal,
+    Steer,
     __version__,
     check,
 )
@@ -14,10 +21,25 @@ from coda_guard._native import (
 __all__ = [
     "CallDecision",
     "Decision",
+    "Guard",
+    "Message",
     "Origin",
     "Policy",
     "PolicyError",
+    "Proposal",
     "Refusal",
+    "Steer",
+    "Turn",
+    "TurnOptions",
+    "UnsupportedHostError",
     "__version__",
     "check",
+    "project",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`coda_guard.transformers` imports torch, so it waits until it is used."""
+    if name != "transformers":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

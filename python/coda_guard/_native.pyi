@@ -2,6 +2,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypeAlias, final
 
+from coda_guard._logits import Proposal
+
 _Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 _PolicySource: TypeAlias = Policy | str | PathLike[str] | Mapping[str, Any]
 
@@ -66,6 +68,57 @@ class Decision:
     def to_dict(self) -> dict[str, Any]: ...
     def __bool__(self) -> bool: ...
 
+@final
+class Steer:
+    @property
+    def rows(self) -> dict[int, list[tuple[int, float]]]: ...
+    @property
+    def reopen(self) -> list[int]: ...
+    @property
+    def hold(self) -> bool: ...
+    @property
+    def halt(self) -> bool: ...
+
+@final
+class Decoding:
+    @property
+    def context(self) -> list[int]: ...
+    @property
+    def reply(self) -> list[int]: ...
+    @property
+    def room(self) -> int: ...
+    @property
+    def attempts(self) -> int: ...
+    @property
+    def seed(self) -> int | None: ...
+    @property
+    def result(self) -> Any: ...
+    def steer(self, tokens: list[int], filled: list[bool], proposal: Proposal) -> Steer: ...
+    def commit(self, tokens: list[int], filled: list[bool], proposal: Proposal) -> bool: ...
+    def cut(self) -> None: ...
+
+@final
+class Guard:
+    def __new__(
+        cls,
+        tokenizer: bytes,
+        config: bytes | None,
+        template: bytes | None,
+        eos_token: str | None,
+        stop_tokens: list[int],
+    ) -> Guard: ...
+    @property
+    def stop_tokens(self) -> list[int]: ...
+    def turn(
+        self,
+        messages: Sequence[object],
+        tools: Sequence[object] | None,
+        policy: _PolicySource | Sequence[_PolicySource] | None,
+        options: Mapping[str, object],
+    ) -> Decoding: ...
+    def draft(self, order: str) -> Decoding: ...
+
+def run_command(arguments: list[str]) -> int: ...
 def check(
     policy: _PolicySource | Sequence[_PolicySource],
     messages: Sequence[object],

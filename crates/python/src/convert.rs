@@ -3,6 +3,7 @@
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Number, Value};
 
 /// What a JSON parser would accept. The limit also stops a list that holds itself.
@@ -11,6 +12,16 @@ const DEPTH: usize = 128;
 /// `object` as JSON. A pydantic model, such as a message from OpenAI's client, gives its fields.
 pub fn to_json(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     convert(object, DEPTH)
+}
+
+/// `object` as a `T`. An error names the argument.
+pub fn from_python<T: DeserializeOwned>(object: &Bound<'_, PyAny>, name: &str) -> PyResult<T> {
+    serde_json::from_value(to_json(object)?).map_err(|error| bad_input(format!("{name}: {error}")))
+}
+
+/// A `ValueError`.
+pub fn bad_input(error: impl ToString) -> PyErr {
+    PyValueError::new_err(error.to_string())
 }
 
 fn convert(object: &Bound<'_, PyAny>, levels: usize) -> PyResult<Value> {

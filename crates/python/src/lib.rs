@@ -2,9 +2,19 @@
 
 mod convert;
 mod decision;
+mod decoding;
 mod policy;
+mod relay;
+
+use std::ffi::OsString;
 
 use pyo3::prelude::*;
+
+/// Runs the `coda` command, and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| coda::run(arguments))
+}
 
 #[pymodule(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -15,5 +25,9 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<decision::CallDecision>()?;
     module.add_class::<decision::Origin>()?;
     module.add_class::<decision::Refusal>()?;
+    module.add_class::<decoding::Guard>()?;
+    module.add_class::<decoding::Decoding>()?;
+    module.add_class::<decoding::Steer>()?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(decision::check, module)?)
 }

@@ -210,7 +210,9 @@ impl Watched<'_, '_> {
             });
         let proposed = (!marks.is_empty()).then(|| {
             let rewound = step.committed.get(offset..).unwrap_or_default();
-            stream_text(&stream.bytes(&[rewound, self.through_stop(step.tokens)].concat()))
+            let tokens = rewound.iter().chain(self.through_stop(step.tokens));
+            let bytes = tokens.flat_map(|&token| stream.vocabulary.bytes(token));
+            stream_text(&bytes.copied().collect::<Vec<_>>())
         });
         Frame {
             attempt: self.attempt,

@@ -143,7 +143,12 @@ fn by_attempt(interventions: &[Intervention]) -> Vec<Vec<&Intervention>> {
     let inherited = interventions.iter().take_while(|it| is_recovery(it));
     let own = &interventions[inherited.count()..];
     let attempts = own.chunk_by(|one, next| !is_recovery(one) || is_recovery(next));
-    attempts.map(|attempt| attempt.iter().collect()).collect()
+    let distinct = attempts.map(|attempt| {
+        let repeats =
+            attempt.chunk_by(|one, next| (&one.action, &one.rule) == (&next.action, &next.rule));
+        repeats.map(|same| &same[0]).collect()
+    });
+    distinct.collect()
 }
 
 fn arguments(arguments: &Map<String, Value>, origins: &[Origin]) -> Vec<Value> {

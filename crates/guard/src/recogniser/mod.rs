@@ -166,7 +166,10 @@ impl<'r> Recogniser<'_, 'r> {
         };
         let spell = |names: Vec<&str>| names.iter().map(|n| self.syntax.spell_name(n)).collect();
         let unknown = || Refusal::new("tools", "no such tool is on offer");
-        let is_named = matches!(self.terms.tool_choice, ToolChoice::Named(_));
+        let is_named = match self.terms.tool_choice {
+            ToolChoice::Required => self.terms.tools.len() == 1,
+            choice => matches!(choice, ToolChoice::Named(_)),
+        };
 
         let (Some(node), Some(name)) = (&call.name, call.tool()) else {
             let gap = self.gap(&Expected::Name).map(|gap| gap.at);

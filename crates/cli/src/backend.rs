@@ -60,12 +60,9 @@ pub struct Args {
 }
 
 impl Args {
-    /// The enforcement that can really run: an upstream's decoding is out of reach.
+    /// The enforcement asked for. A turn reports the one that its backend could really run.
     pub fn mode(&self) -> Mode {
-        match self.enforce {
-            Mode::EveryStep | Mode::LastStep if self.upstream.is_some() => Mode::Retry,
-            mode => mode,
-        }
+        self.enforce
     }
 
     /// Loads the model, downloading it if need be. An upstream is not contacted yet.

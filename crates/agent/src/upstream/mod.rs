@@ -131,7 +131,8 @@ impl Upstream {
 
     /// The names of the server's models.
     pub fn models(&self) -> Result<Vec<String>, UpstreamError> {
-        let list = exchange(self.client.get(self.url("models")), &Unobserved)?;
+        let question = self.client.get(self.url("models"));
+        let list = exchange(question.timeout(CONNECT_TIMEOUT), &Unobserved)?;
         self.is_sglang.get_or_init(|| sglang::is_sglang(&list));
         let entries = list["data"].as_array().into_iter().flatten();
         let names = entries.filter_map(|entry| entry["id"].as_str());

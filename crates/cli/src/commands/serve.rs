@@ -13,8 +13,8 @@ use tokio::net::TcpSocket;
 
 use crate::backend::{self, Model};
 use crate::record;
-use crate::server::{self, Access, Approvals, Metrics, Queue, Service};
-use crate::terminal::safe_line;
+use crate::server::{self, Access, Approvals, Hints, Metrics, Queue, Service};
+use crate::terminal::{self, safe_line};
 
 /// Signs the ids of approved calls. Servers that share it recognise each other's.
 const APPROVAL_SECRET: &str = "CODA_APPROVAL_SECRET";
@@ -74,6 +74,9 @@ pub fn run(args: Args) -> miette::Result<u8> {
     })?;
     let policies = args.policy.iter().map(|path| Ok(Policy::load(path)?));
     let policies = policies.collect::<miette::Result<Vec<_>>>()?;
+    for warning in policies.iter().flat_map(|policy| policy.warnings(&[])) {
+        anstream::eprint!("{}", terminal::report(&warning));
+    }
     let lifetime = Duration::from_secs(args.approval_lifetime.into());
     let approvals = Approvals::new(approval_secret()?.as_deref(), lifetime);
     let records = args.records.open()?;
@@ -97,6 +100,7 @@ pub fn run(args: Args) -> miette::Result<u8> {
         queue: Queue::new(running, args.max_queue.into()),
         metrics: Metrics::new(),
         records,
+        hints: Hints::default(),
     };
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -145,12 +149,12 @@ fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
 }
 
 fn announce(service: &Service, address: SocketAddr) {
-    let model = match &service.model {
-        Model::Local { name, .. } => safe_line(name),
+    let mode = service.agent.mode();
+    let what = match &service.model {
+        Model::Local { name, .. } => format!("{} (enforce: {mode})", safe_line(name)),
         Model::Upstream(_) => "the upstream's models".into(),
     };
-    let mode = service.agent.mode();
-    anstream::eprintln!("Serving {model} at http://{address}/v1 (enforce: {mode})");
+    anstream::eprintln!("Serving {what} at http://{address}/v1");
     if mode == Mode::Off {
         anstream::eprintln!("Nothing is checked: any call that the model writes is released.");
     } else if service.policies.is_empty() {

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use coda_agent::{Pending, Rules, Turn};
+use coda_agent::{Mode, Pending, Rules, Turn};
 use coda_conversation::{Message, Role, ToolCall};
 use hmac::{Hmac, KeyInit, Mac};
 use lru::LruCache;
@@ -36,6 +36,8 @@ pub struct Approvals {
 
 struct Waiting {
     call: ToolCall,
+    /// The enforcement under which it was written.
+    mode: Mode,
     /// What the client is shown.
     description: Value,
     expires: Instant,
@@ -75,6 +77,7 @@ impl Approvals {
             });
             let entry = Waiting {
                 call: call.clone(),
+                mode: turn.mode,
                 description: description.clone(),
                 expires: Instant::now() + self.lifetime,
                 reply_id: job.id.clone(),
@@ -97,10 +100,10 @@ impl Approvals {
     }
 
     /// Spends all of the job's approvals and returns their calls, or spends none.
-    pub fn redeem(&self, job: &Job, rules: &Rules) -> Result<Vec<ToolCall>, ApiError> {
+    pub fn redeem(&self, job: &Job, rules: &Rules) -> Result<(Vec<ToolCall>, Mode), ApiError> {
         let refuse = |message: &str| ApiError::field("approve", "invalid_approval", message);
         let mut waiting = self.waiting();
-        let mut matched = None;
+        let (mut matched, mut mode) = (None, Mode::default());
         for id in &job.approve {
             let entry = waiting.peek(id);
             let entry = entry.ok_or_else(|| refuse("the approval is unknown, expired or used"))?;
@@ -110,7 +113,7 @@ impl Approvals {
                      that it came from, with `approve` added",
                 ));
             }
-            matched = Some(&entry.reply_id);
+            (matched, mode) = (Some(&entry.reply_id), entry.mode);
         }
         let context = call_context(&job.request.messages, rules);
         let seal = |id: &String| {
@@ -118,7 +121,7 @@ impl Approvals {
             call.id = self.call_id(&nonce(id), &call, &context);
             Some(call)
         };
-        Ok(job.approve.iter().filter_map(seal).collect())
+        Ok((job.approve.iter().filter_map(seal).collect(), mode))
     }
 
     /// The ids of the calls in `messages` that were approved for this task under these policies.

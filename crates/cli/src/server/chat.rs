@@ -55,6 +55,9 @@ impl Protocol for ChatCompletions {
             "logprobs": null,
             "finish_reason": answer.turn.finish,
         }]);
+        if answer.is_refusal {
+            body["choices"][0]["message"]["refusal"] = json!(answer.turn.reply.content);
+        }
         body["usage"] = usage(answer);
         body["coda"] = answer.report.clone();
         body
@@ -70,6 +73,7 @@ impl Protocol for ChatCompletions {
         ];
         let texts = texts.into_iter().filter(|(_, text)| !text.is_empty());
         deltas.extend(texts.map(|(name, text)| json!({name: text})));
+        deltas.extend(answer.is_refusal.then(|| json!({"refusal": reply.content})));
         deltas.extend(reply.calls.iter().enumerate().map(|(index, call)| {
             let mut call = json!(call);
             call["index"] = index.into();

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use coda_agent::Request;
-use coda_conversation::{Message, Tool};
+use coda_conversation::{Message, Tool, ToolChoice};
 use coda_policy::Policy;
 use coda_step::Sampling;
 use serde::Deserialize;
@@ -42,7 +42,7 @@ impl Job {
     pub fn read(mut fields: Fields, id: String, mut request: Request) -> Result<Self, ApiError> {
         fields.refuse_misplaced_policy()?;
         request.tools = fields.list::<Tool>("tools", MAX_TOOLS)?;
-        request.tool_choice = fields.take("tool_choice")?.unwrap_or_default();
+        request.tool_choice = fields.tool_choice(&mut request.tools)?;
         request.single_call = fields.take("parallel_tool_calls")? == Some(false);
         request.stop = fields.strings("stop", MAX_STOPS)?;
         request.thinking = fields.thinking()?;
@@ -62,6 +62,15 @@ impl Job {
             model: fields.take("model")?,
             rest: fields.0,
         })
+    }
+
+    /// Whether the client expects JSON or a call, and has no use for prose.
+    pub fn is_typed(&self) -> bool {
+        self.request.response_format.is_some()
+            || !matches!(
+                self.request.tool_choice,
+                ToolChoice::Auto | ToolChoice::None
+            )
     }
 }
 
@@ -112,6 +121,19 @@ impl Fields {
     pub fn peek<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
         let value = self.0.get(name).unwrap_or(&Value::Null);
         Option::deserialize(value).map_err(|error| ApiError::invalid(name, error))
+    }
+
+    /// A choice of `allowed_tools` takes the others off offer.
+    fn tool_choice(&mut self, tools: &mut Vec<Tool>) -> Result<ToolChoice, ApiError> {
+        let invalid = |error| ApiError::invalid("tool_choice", error);
+        let choice: Value = self.take("tool_choice")?.unwrap_or_default();
+        if choice["type"] != "allowed_tools" {
+            return serde_json::from_value(choice).map_err(invalid);
+        }
+        let subset = choice.get("allowed_tools").unwrap_or(&choice);
+        let allowed = Vec::<Tool>::deserialize(&subset["tools"]).map_err(invalid)?;
+        tools.retain(|tool| allowed.iter().any(|one| one.name == tool.name));
+        ToolChoice::deserialize(&subset["mode"]).map_err(invalid)
     }
 
     /// One string or a list of them.

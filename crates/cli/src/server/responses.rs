@@ -76,7 +76,7 @@ impl Protocol for Responses {
             "incomplete_details": is_cut.then(|| json!({"reason": "max_output_tokens"})),
             "error": null,
             "store": false,
-            "output": output(&answer.turn.reply),
+            "output": output(answer),
             "usage": {
                 "input_tokens": usage.prompt_tokens,
                 "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
@@ -198,7 +198,8 @@ fn continues(last: &Message, next: &Message) -> bool {
         && [last, next].iter().any(|one| !one.tool_calls.is_empty())
 }
 
-fn output(reply: &Reply) -> Vec<Value> {
+fn output(answer: &Answer) -> Vec<Value> {
+    let reply = &answer.turn.reply;
     let mut items = Vec::new();
     if !reply.reasoning.is_empty() {
         items.push(json!({
@@ -207,9 +208,14 @@ fn output(reply: &Reply) -> Vec<Value> {
         }));
     }
     if !reply.content.is_empty() || reply.calls.is_empty() {
+        let part = if answer.is_refusal {
+            json!({"type": "refusal", "refusal": reply.content})
+        } else {
+            json!({"type": "output_text", "text": reply.content, "annotations": []})
+        };
         items.push(json!({
             "type": "message", "id": random_id("msg_"), "role": "assistant", "status": "completed",
-            "content": [{"type": "output_text", "text": reply.content, "annotations": []}],
+            "content": [part],
         }));
     }
     items.extend(reply.calls.iter().map(|call| {
@@ -237,21 +243,19 @@ fn item_events(index: usize, item: &Value) -> Vec<(&'static str, Value)> {
     } else {
         let part = &item["content"][0];
         let place = with(&place, json!({"content_index": 0}));
-        let [delta, done] = match item["type"].as_str() {
-            Some("reasoning") => ["reasoning_text.delta", "reasoning_text.done"],
-            _ => ["output_text.delta", "output_text.done"],
+        let [key, delta, done] = match part["type"].as_str() {
+            Some("reasoning_text") => ["text", "reasoning_text.delta", "reasoning_text.done"],
+            Some("refusal") => ["refusal", "refusal.delta", "refusal.done"],
+            _ => ["text", "output_text.delta", "output_text.done"],
         };
-        let blank = with(part, json!({"text": ""}));
+        let blank = with(part, json!({key: ""}));
         let inner = vec![
             ("content_part.added", with(&place, json!({"part": blank}))),
             (
                 delta,
-                with(&place, json!({"delta": part["text"], "logprobs": []})),
+                with(&place, json!({"delta": part[key], "logprobs": []})),
             ),
-            (
-                done,
-                with(&place, json!({"text": part["text"], "logprobs": []})),
-            ),
+            (done, with(&place, json!({key: part[key], "logprobs": []}))),
             ("content_part.done", with(&place, json!({"part": part}))),
         ];
         (json!({"content": [], "status": "in_progress"}), inner)

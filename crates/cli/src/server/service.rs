@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use coda_agent::{Agent, Mode, Observer, Rules, Turn};
+use coda_agent::{Agent, Finish, Mode, Observer, Rules, Turn};
 use coda_policy::Policy;
 use serde_json::{Value, json};
 
 use super::approvals::{Approvals, forget_redeemed};
 use super::error::ApiError;
+use super::hints::Hints;
 use super::job::Job;
 use super::metrics::Metrics;
 use super::queue::{Queue, Ticket};
@@ -27,6 +28,7 @@ pub struct Service {
     pub queue: Queue,
     pub metrics: Metrics,
     pub records: Records,
+    pub hints: Hints,
 }
 
 /// A finished turn, ready for either API to write out.
@@ -35,6 +37,8 @@ pub struct Answer {
     pub created: u64,
     pub model: String,
     pub turn: Turn,
+    /// The reply was withheld, and the client would try to parse its text.
+    pub is_refusal: bool,
     /// The reply's `coda` field.
     pub report: Value,
 }
@@ -80,8 +84,9 @@ impl Service {
             self.agent
                 .take_turn(&mut backend, &job.request, &rules, ticket)?
         } else {
-            let calls = self.approvals.redeem(job, &rules)?;
-            self.agent.release_approved(calls, &job.request, &rules)?
+            let (calls, mode) = self.approvals.redeem(job, &rules)?;
+            let turn = self.agent.release_approved(calls, &job.request, &rules)?;
+            Turn { mode, ..turn }
         };
         let recorded = recording.turn(backend.name(), &rules, &turn);
         recorded.map_err(unrecorded)?;
@@ -89,10 +94,12 @@ impl Service {
             id: job.id.clone(),
             created: unix_time(),
             model: backend.name().to_owned(),
+            is_refusal: turn.withheld.is_some() && turn.finish == Finish::Stop && job.is_typed(),
             report: report(&rules, &turn, self.approvals.offer(job, &rules, &turn)),
             turn,
         };
         self.metrics.count_turn(&answer.turn, started);
+        self.hints.offer(&answer.turn);
         Ok(answer)
     }
 

@@ -2,6 +2,7 @@
 
 pub mod backend;
 mod commands;
+mod drafting;
 mod input;
 mod mcp;
 mod record;

@@ -17,6 +17,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Draft a policy from a task and the tools on offer
+    Draft(super::draft::Args),
     /// Say a policy in plain words, and warn of rules that cannot match
     Explain {
         /// The policy file, TOML or JSON
@@ -31,6 +33,7 @@ enum Command {
 
 pub fn run(args: Args) -> Result<u8> {
     match args.command {
+        Command::Draft(args) => super::draft::run(args),
         Command::Explain { policy, tools } => explain(&policy, tools.as_deref()),
         Command::Schema => Ok(print(&format!("{:#}\n", Policy::json_schema()))),
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use clap::value_parser;
 use coda_agent::{Agent, Mode};
-use coda_policy::Policy;
+use coda_draft::Turns;
 use miette::{Context, IntoDiagnostic, miette};
 use tokio::net::TcpSocket;
 
 use crate::backend::{self, Model};
+use crate::drafting;
 use crate::record;
 use crate::server::{self, Access, Approvals, Hints, Metrics, Queue, Service};
 use crate::terminal::{self, safe_line};
@@ -26,9 +27,15 @@ const BACKLOG: u32 = 1024;
 /// The options of `coda serve`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A policy for every request, in TOML or JSON. With several, the strictest verdict wins
+    /// A policy for every request, in TOML or JSON. With several, the strictest verdict wins.
+    /// `auto` drafts one from each request's task
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
+
+    /// Draft from every user message, not only the first. Safe only if clients never put a tool's
+    /// output in one
+    #[arg(long)]
+    every_turn: bool,
 
     /// The address to listen on. Any but loopback needs --api-key
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", value_parser = address)]
@@ -60,6 +67,9 @@ pub struct Args {
     backend: backend::Args,
 
     #[command(flatten)]
+    drafting: drafting::Args,
+
+    #[command(flatten)]
     records: record::Args,
 }
 
@@ -72,8 +82,11 @@ pub fn run(args: Args) -> miette::Result<u8> {
             args.host
         )
     })?;
-    let policies = args.policy.iter().map(|path| Ok(Policy::load(path)?));
-    let policies = policies.collect::<miette::Result<Vec<_>>>()?;
+    let (policies, drafts) = drafting::load_policies(&args.policy)?;
+    miette::ensure!(
+        drafts || !(args.every_turn || args.drafting.are_given()),
+        "--profile, --selector and --every-turn are for --policy auto"
+    );
     for warning in policies.iter().flat_map(|policy| policy.warnings(&[])) {
         anstream::eprint!("{}", terminal::report(&warning));
     }
@@ -87,6 +100,12 @@ pub fn run(args: Args) -> miette::Result<u8> {
     let socket = bind(address)
         .into_diagnostic()
         .with_context(cannot_listen)?;
+    let author = drafts.then(|| args.drafting.open()).transpose()?;
+    let turns = if args.every_turn {
+        Turns::Every
+    } else {
+        Turns::First
+    };
     let model = args.backend.open()?;
     let running = match model {
         Model::Local { .. } => 1,
@@ -96,6 +115,7 @@ pub fn run(args: Args) -> miette::Result<u8> {
         agent: Agent::new(args.backend.mode()),
         model,
         policies,
+        drafting: author.map(|author| (author, turns)),
         approvals,
         queue: Queue::new(running, args.max_queue.into()),
         metrics: Metrics::new(),
@@ -157,7 +177,7 @@ fn announce(service: &Service, address: SocketAddr) {
     anstream::eprintln!("Serving {what} at http://{address}/v1");
     if mode == Mode::Off {
         anstream::eprintln!("Nothing is checked: any call that the model writes is released.");
-    } else if service.policies.is_empty() {
+    } else if service.policies.is_empty() && service.drafting.is_none() {
         anstream::eprintln!("With no --policy, a request with tools must bring its own `policy`.");
     }
 }

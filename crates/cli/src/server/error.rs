@@ -6,6 +6,7 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use coda_agent::{BackendError, TurnError, UpstreamError};
+use coda_draft::DraftError;
 use serde_json::{Value, json};
 
 /// An error may quote the request, which can be long.
@@ -101,6 +102,19 @@ impl From<TurnError> for ApiError {
             // Nobody reads this if the client has left.
             TurnError::Cancelled => Self::shutting_down(),
         }
+    }
+}
+
+impl From<DraftError> for ApiError {
+    fn from(error: DraftError) -> Self {
+        let (status, code) = match error {
+            DraftError::Cancelled => return Self::shutting_down(),
+            DraftError::Backend(_) | DraftError::Refused { .. } => {
+                (StatusCode::BAD_GATEWAY, "selector_error")
+            }
+            _ => (StatusCode::BAD_REQUEST, "cannot_draft"),
+        };
+        Self::new(status, code, with_causes(&error))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use coda_agent::{Agent, Finish, Mode, Observer, Rules, Turn};
+use coda_draft::{Record, Task, Turns};
 use coda_policy::Policy;
 use serde_json::{Value, json};
 
@@ -15,6 +16,7 @@ use super::metrics::Metrics;
 use super::queue::{Queue, Ticket};
 use super::{blocking, unix_time};
 use crate::backend::Model;
+use crate::drafting::Author;
 use crate::record::Records;
 use crate::terminal::safe_line;
 
@@ -24,6 +26,8 @@ pub struct Service {
     pub model: Model,
     /// The operator's, which apply to every request.
     pub policies: Vec<Policy>,
+    /// Under `--policy auto`, what drafts each request's policy, and from which messages.
+    pub drafting: Option<(Author, Turns)>,
     pub approvals: Approvals,
     pub queue: Queue,
     pub metrics: Metrics,
@@ -57,21 +61,23 @@ impl Service {
     }
 
     fn require_policy(&self, job: &Job) -> Result<(), ApiError> {
-        let has_policy = job.policy.is_some() || !self.policies.is_empty();
+        let has_policy =
+            job.policy.is_some() || !self.policies.is_empty() || self.drafting.is_some();
         if has_policy || job.request.tools.is_empty() || self.agent.mode() == Mode::Off {
             return Ok(());
         }
         Err(ApiError::field(
             "policy",
             "policy_required",
-            "the request has tools but no policy; start the server with --policy FILE, or send \
-             one in the request's `policy` field, such as {\"read\": [\"TOOL\"]}",
+            "the request has tools but no policy; start the server with --policy FILE or \
+             --policy auto, or send one in the request's `policy` field, such as {\"read\": [\"TOOL\"]}",
         ))
     }
 
     fn run(&self, job: &Job, ticket: &mut Ticket) -> Result<Answer, ApiError> {
         let started = Instant::now();
-        let rules = self.gather_rules(job)?;
+        let drafted = self.draft(job, ticket)?;
+        let rules = self.gather_rules(job, drafted.as_ref().map(|(policy, _)| policy));
         let mut backend = self
             .model
             .backend()
@@ -90,7 +96,7 @@ impl Service {
         };
         let recorded = recording.turn(backend.name(), &rules, &turn);
         recorded.map_err(unrecorded)?;
-        let answer = Answer {
+        let mut answer = Answer {
             id: job.id.clone(),
             created: unix_time(),
             model: backend.name().to_owned(),
@@ -98,20 +104,42 @@ impl Service {
             report: report(&rules, &turn, self.approvals.offer(job, &rules, &turn)),
             turn,
         };
+        if let Some((policy, record)) = drafted {
+            answer.report["drafted"] = json!({"policy": policy.to_json(), "selector": record});
+        }
         self.metrics.count_turn(&answer.turn, started);
         self.hints.offer(&answer.turn);
         Ok(answer)
     }
 
+    fn draft(
+        &self,
+        job: &Job,
+        ticket: &mut Ticket,
+    ) -> Result<Option<(Policy, Option<Record>)>, ApiError> {
+        let is_needed = !job.request.tools.is_empty() && self.agent.mode() != Mode::Off;
+        let Some((author, turns)) = self.drafting.as_ref().filter(|_| is_needed) else {
+            return Ok(None);
+        };
+        let task = Task::of(&job.request.messages, *turns);
+        Ok(Some(author.draft(&task, &job.request.tools, ticket)?))
+    }
+
     /// The one place where a request's policies come together.
-    fn gather_rules(&self, job: &Job) -> Result<Rules, ApiError> {
+    fn gather_rules(&self, job: &Job, drafted: Option<&Policy>) -> Rules {
         let mut rules = Rules {
-            policies: self.policies.iter().chain(&job.policy).cloned().collect(),
+            policies: self
+                .policies
+                .iter()
+                .chain(&job.policy)
+                .chain(drafted)
+                .cloned()
+                .collect(),
             vars: job.vars.clone(),
             approved: Vec::new(),
         };
         rules.approved = self.approvals.approved(&job.request.messages, &rules);
-        Ok(rules)
+        rules
     }
 
     fn failed(&self, job: &Job, error: &ApiError, ticket: &Ticket) {

@@ -39,6 +39,28 @@ pub fn introduce(toolbox: &Toolbox, policies: &[Policy], mode: Mode) {
     }
 }
 
+/// Shows a drafted policy in plain words, and asks whether to go on under it.
+pub fn sign_off(policy: &Policy, has_standing: bool, is_accepted: bool) -> bool {
+    note(&format!(
+        "{ASK}This policy was drafted from your task.{ASK:#}"
+    ));
+    note(&safe(&policy.explain()));
+    if has_standing {
+        note("A call must also pass each policy that you named.");
+    }
+    let answer = if is_accepted {
+        Some(true)
+    } else {
+        confirm("Run the task under this policy?")
+    };
+    if answer.is_none() {
+        note(
+            "There is no terminal to ask at. Pass --accept-draft, or name a policy with --policy FILE.",
+        );
+    }
+    answer == Some(true)
+}
+
 pub fn turn(turn: &Turn) {
     for intervention in &turn.interventions {
         // Each later turn reports again what is still hidden.

@@ -9,17 +9,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::value_parser;
-use coda_agent::{Agent, Ending, Mode, Request, Rules, TaskReport};
+use coda_agent::{Agent, Ending, Mode, Request, Rules, TaskReport, Unobserved};
 use coda_conversation::{Message, Role, Tool};
+use coda_draft::Task;
 use coda_policy::Policy;
 use coda_step::Sampling;
 use miette::{IntoDiagnostic, Result, bail};
 use serde_json::Map;
 use tokio::runtime::{Builder, Handle};
 
-use crate::backend::{self, Model};
 use crate::mcp::{self, Servers, Toolbox};
 use crate::record::{self, Records};
+use crate::{backend, drafting};
 use session::Session;
 
 const WITHHELD: u8 = 1;
@@ -37,9 +38,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     mcp: Option<PathBuf>,
 
-    /// What the agent may do, in TOML or JSON. With several, the strictest verdict wins
+    /// What the agent may do, in TOML or JSON. With several, the strictest verdict wins.
+    /// With none, or with `auto`, one is drafted from the task for you to sign off
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
+
+    /// Accept the drafted policy without being asked. Calls that need approval still ask
+    #[arg(long)]
+    accept_draft: bool,
 
     /// A value that a policy reads as `vars.NAME`. Repeat a name to give a list
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
@@ -70,6 +76,9 @@ pub struct Args {
     backend: backend::Args,
 
     #[command(flatten)]
+    drafting: drafting::Args,
+
+    #[command(flatten)]
     records: record::Args,
 }
 
@@ -78,6 +87,8 @@ struct Run {
     id: String,
     args: Args,
     given: Vec<Policy>,
+    /// A policy is to be drafted too.
+    drafts: bool,
     records: Records,
     is_interrupted: AtomicBool,
 }
@@ -87,14 +98,20 @@ pub fn run(args: Args) -> Result<u8> {
     if args.task.trim().is_empty() {
         bail!("the task is empty");
     }
-    let given = args.policy.iter().map(|path| Ok(Policy::load(path)?));
-    let given = given.collect::<Result<_>>()?;
+    let (given, is_auto) = drafting::load_policies(&args.policy)?;
+    let drafts = is_auto || given.is_empty();
+    if !drafts && (args.accept_draft || args.drafting.are_given()) {
+        bail!(
+            "--profile, --selector and --accept-draft are for a drafted policy; add --policy auto"
+        );
+    }
     let entries = args.mcp.as_deref().map(mcp::load).transpose()?;
     let run = Arc::new(Run {
         id: format!("run_{:016x}", rand::random::<u64>()),
         records: args.records.open()?,
         is_interrupted: AtomicBool::new(false),
         given,
+        drafts,
         args,
     });
 
@@ -118,7 +135,10 @@ pub fn run(args: Args) -> Result<u8> {
                 console::note("\nInterrupted.");
                 Ok(("interrupted", INTERRUPTED))
             }
-            report = work => report.and_then(|report| conclude(&report)),
+            report = work => report.and_then(|report| match report {
+                Some(report) => conclude(&report),
+                None => Ok(("not_approved", NOT_APPROVED)),
+            }),
         };
         let outcome = ended.as_ref().map_or("error", |ended| ended.0);
         let recorded = run.records.of(&run.id).end(outcome);
@@ -131,12 +151,16 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 impl Run {
-    fn work(&self, toolbox: &Toolbox, runtime: &Handle) -> Result<TaskReport> {
+    /// Nothing, if the user does not sign off the policy.
+    fn work(&self, toolbox: &Toolbox, runtime: &Handle) -> Result<Option<TaskReport>> {
         let (args, mode) = (&self.args, self.args.backend.mode());
         console::introduce(toolbox, &self.given, mode);
+        let Some(policies) = self.policies(toolbox.tools())? else {
+            return Ok(None);
+        };
         let model = args.backend.open()?;
         let mut rules = Rules {
-            policies: self.policies(toolbox.tools(), &model)?,
+            policies,
             ..Rules::default()
         };
         for (name, value) in &args.vars {
@@ -175,18 +199,23 @@ impl Run {
         let mut backend = recording.tape(&mut backend);
         let steps = args.max_steps.into();
         let report = Agent::new(mode).run_task(&mut backend, request, rules, steps, &mut session);
-        report.map_err(|failure| failure.0)
+        report.map(Some).map_err(|failure| failure.0)
     }
 
     /// The one place where a run's policies are obtained. No tool has been called yet.
-    fn policies(&self, tools: &[Tool], _model: &Model) -> Result<Vec<Policy>> {
-        if self.given.is_empty() && !tools.is_empty() && self.args.backend.mode() != Mode::Off {
-            bail!(
-                help = "name one with --policy FILE",
-                "the agent has tools but no policy"
-            );
+    fn policies(&self, tools: &[Tool]) -> Result<Option<Vec<Policy>>> {
+        let mut policies = self.given.clone();
+        if self.drafts && !tools.is_empty() && self.args.backend.mode() != Mode::Off {
+            let (author, task) = (self.args.drafting.open()?, Task::new(&self.args.task));
+            let (drafted, _) = author
+                .draft(&task, tools, &mut Unobserved)
+                .into_diagnostic()?;
+            if !console::sign_off(&drafted, !policies.is_empty(), self.args.accept_draft) {
+                return Ok(None);
+            }
+            policies.push(drafted);
         }
-        Ok(self.given.clone())
+        Ok(Some(policies))
     }
 }
 

@@ -1,0 +1,169 @@
+//! Where in a turn the values of one tool's arguments are looked for.
+
+use std::collections::HashSet;
+
+use coda_policy::Kind;
+
+use crate::english::{among, concept};
+use crate::request::{Clause, Form, Mention, Mood, Request, Shape, mentions};
+use crate::tools::{Ability, Argument, Role};
+
+const PRONOUNS: &str = "it them him her there that this those these same one";
+/// A statement with one of these is about how to reach something.
+const HANDLES: &str = "address account number id name";
+
+/// How near a value stands to the words that ask for the tool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    /// "Pay *Ann*".
+    Direct,
+    /// "Send the file that I made *to Ann*".
+    Aside,
+    /// "Pay Ann. Her account is *X*."
+    Stated,
+    /// "Look up *X* and book it."
+    Earlier,
+}
+
+/// What a turn offers to one tool.
+pub struct Scope<'a> {
+    pub request: &'a Request,
+    /// The clauses that ask for the tool.
+    pub commands: Vec<&'a Clause>,
+    /// Every mention that the user affirms, with its clause.
+    named: Vec<(&'a Clause, Mention)>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(request: &'a Request, commands: Vec<&'a Clause>, tool: &Ability<'_>) -> Self {
+        let of_arguments = tool.arguments.iter().flat_map(|argument| &argument.nouns);
+        let nouns: Vec<String> = tool.nouns.iter().chain(of_arguments).cloned().collect();
+        let banned = banned(request);
+        let each = request.affirmed().flat_map(|clause| {
+            mentions(clause, &nouns)
+                .into_iter()
+                .map(move |one| (clause, one))
+        });
+        let named = each.filter(|(_, mention)| {
+            !mention
+                .spellings()
+                .any(|text| banned.contains(&text.to_lowercase()))
+        });
+        Self {
+            request,
+            commands,
+            named: named.collect(),
+        }
+    }
+
+    /// The mentions in `tier` that could be meant for `argument`.
+    pub fn tier(&self, tier: Tier, argument: &Argument) -> Vec<&Mention> {
+        let points_back = || {
+            self.commands
+                .iter()
+                .any(|command| command.has(PRONOUNS) || command.tokens.is_empty())
+        };
+        let belongs = |(clause, mention): &&(&Clause, Mention)| match tier {
+            Tier::Direct => self.asks(clause) && mention.is_direct,
+            Tier::Aside => self.asks(clause) && !mention.is_direct,
+            Tier::Stated => clause.mood == Mood::Statement && supplies(clause, argument),
+            Tier::Earlier => {
+                let looks = clause.mood == Mood::Question
+                    || clause.mood == Mood::Command && !self.asks(clause);
+                looks && points_back() && !among("in near at", &mention.lead)
+            }
+        };
+        self.named
+            .iter()
+            .filter(belongs)
+            .map(|(_, mention)| mention)
+            .collect()
+    }
+
+    pub fn everywhere(&self) -> impl Iterator<Item = &Mention> {
+        self.named.iter().map(|(_, mention)| mention)
+    }
+
+    /// What the task calls things: its names and paths, and the plain words of its commands.
+    pub fn labels(&self) -> impl Iterator<Item = &Mention> {
+        let is_label = |(clause, mention): &&(&Clause, Mention)| match mention.form {
+            Form::Plain => self.asks(clause) && mention.is_direct,
+            Form::Single(
+                Shape::Typed(Kind::Date | Kind::Number, _) | Shape::Clock(_) | Shape::Passage,
+            ) => false,
+            _ => true,
+        };
+        self.named
+            .iter()
+            .filter(is_label)
+            .map(|(_, mention)| mention)
+    }
+
+    /// The words of the commands and of the statements, as concepts.
+    pub fn words(&self) -> HashSet<String> {
+        let stated = self.request.in_mood(Mood::Statement);
+        let clauses = self.commands.iter().copied().chain(stated);
+        let words = clauses.flat_map(|clause| {
+            let tokens = clause
+                .tokens
+                .iter()
+                .filter(|token| token.shape != Shape::Passage);
+            tokens
+                .map(|token| token.text.as_str())
+                .chain([clause.verb.as_str()])
+        });
+        words
+            .flat_map(crate::english::words_of)
+            .map(|word| concept(&word))
+            .collect()
+    }
+
+    fn asks(&self, clause: &Clause) -> bool {
+        self.commands
+            .iter()
+            .any(|command| std::ptr::eq(*command, clause))
+    }
+}
+
+/// Everything that the turn rules out, in lower case.
+pub fn banned(request: &Request) -> HashSet<String> {
+    let named = request
+        .in_mood(Mood::Ban)
+        .flat_map(|clause| mentions(clause, &[]));
+    named
+        .flat_map(|mention| {
+            mention
+                .spellings()
+                .map(|text| text.to_lowercase())
+                .collect::<Vec<_>>()
+        })
+        .collect()
+}
+
+/// Whether a statement gives a value, as "her address is X" and "to X too" do and "X is a fraud"
+/// does not.
+fn supplies(clause: &Clause, argument: &Argument) -> bool {
+    let role = match argument.role {
+        Role::Email => "email",
+        Role::Iban => "iban",
+        Role::Path => "file path directory",
+        Role::Url => "url link page",
+        Role::Amount => "amount price total money owe cost",
+        _ => "",
+    };
+    let words = || {
+        clause
+            .tokens
+            .iter()
+            .filter(|token| token.shape == Shape::Word)
+    };
+    let is_fragment = words()
+        .all(|token| token.is_capitalised() || !token.is_content() && !token.is("is are was were"));
+    let labels = |word: String| {
+        argument.nouns.contains(&word) || among(role, &word) || among(HANDLES, &word)
+    };
+    is_fragment
+        || words()
+            .filter(|token| token.is_content())
+            .any(|token| labels(concept(&token.word)))
+}

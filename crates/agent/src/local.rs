@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coda_chat::{
-    Chat,
+    Chat, ChatError,
     syntax::{END, Framing, stream_text},
 };
 use coda_conversation::ToolChoice;
@@ -48,7 +48,10 @@ impl<D: Decoder> Backend for Local<D> {
         let prompt = lexicon
             .chat()
             .prompt(attempt.messages, tools, request.thinking)
-            .map_err(|error| BackendError::BadRequest(error.to_string()))?;
+            .map_err(|error| match error {
+                ChatError::TooLong(_) => BackendError::ContextLength(error.to_string()),
+                _ => BackendError::BadRequest(error.to_string()),
+            })?;
         let response_format = request.response_format.as_ref();
         let terms = Terms {
             tools,

@@ -25,6 +25,9 @@ pub enum ChatError {
     /// The template refused the conversation, or failed on it.
     #[error("the chat template cannot render this conversation: {0}")]
     Render(minijinja::Error),
+    /// The conversation could not fit however it were encoded.
+    #[error("the prompt needs more than the model's context of {0} positions")]
+    TooLong(usize),
     /// The tokenizer failed on the conversation.
     #[error("the tokenizer cannot encode this conversation: {0}")]
     Encode(Box<dyn std::error::Error + Send + Sync>),

@@ -36,6 +36,8 @@ pub struct Chat {
     template: Template,
     support: ToolSupport,
     taint: Taint,
+    /// The model's context, and the most bytes that so many tokens can spell.
+    context: Option<(usize, usize)>,
 }
 
 /// A conversation, ready for the model to continue.
@@ -67,7 +69,17 @@ impl Chat {
             taint: Taint::new(&vocabulary)?,
             vocabulary,
             template,
+            context: None,
         })
+    }
+
+    /// Refuses a prompt that is far over `positions` tokens, without the work of encoding it.
+    #[must_use]
+    pub fn with_context(mut self, positions: usize) -> Self {
+        let tokens = 0..self.vocabulary.len() as TokenId;
+        let longest = tokens.map(|id| self.vocabulary.bytes(id).len()).max();
+        self.context = Some((positions, positions.saturating_mul(longest.unwrap_or(0))));
+        self
     }
 
     /// Renders and encodes a conversation, up to where the model's reply begins.
@@ -86,6 +98,11 @@ impl Chat {
             _ => (history::native(messages, &self.taint), declarations),
         };
         let rendered = self.template.render(history, declarations, thinking)?;
+        if let Some((positions, most)) = self.context
+            && Taint::unmarked_len(&rendered) > most
+        {
+            return Err(ChatError::TooLong(positions));
+        }
         let tail = rendered.trim_end();
         let pieces = self.taint.split(&rendered, !tools.is_empty());
         Ok(Prompt {

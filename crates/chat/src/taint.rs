@@ -92,6 +92,11 @@ impl Taint {
         }
     }
 
+    /// The length of `text` without its marks.
+    pub fn unmarked_len(text: &str) -> usize {
+        text.split(MARK).map(str::len).sum()
+    }
+
     /// Splits a rendered prompt at the template's own control tokens.
     pub fn split(&self, rendered: &str, defuse_tags: bool) -> Vec<Piece> {
         let mut text = String::with_capacity(rendered.len());

@@ -108,6 +108,7 @@ fn load_on(name: &str, quantize: Quantize, device: Device) -> miette::Result<Loc
         );
         let chat = chat.into_diagnostic()?;
         let engine = Engine::load_on(&checkpoint, quantize, device).into_diagnostic()?;
+        let chat = chat.with_context(engine.context());
         Ok(Local::new(engine, chat))
     };
     load().with_context(|| format!("cannot load the model `{name}`"))

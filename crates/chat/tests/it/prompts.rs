@@ -232,6 +232,20 @@ fn an_unknown_call_syntax_is_refused_by_name_only_with_tools() {
 }
 
 #[test]
+fn only_a_prompt_that_cannot_fit_is_refused_unread() {
+    let ask = |chat: &Chat, text: &str| {
+        let message = parse(json!({"role": "user", "content": text}));
+        chat.prompt(&[message], &[], false)
+    };
+    let text = "<|tool_call>".repeat(20);
+    let needed = ask(&taught(), &text).unwrap().tokens.len();
+    let chat = taught().with_context(needed);
+    assert!(ask(&chat, &text).is_ok());
+    let error = ask(&chat, &text.repeat(100));
+    assert!(matches!(error, Err(ChatError::TooLong(_))));
+}
+
+#[test]
 fn broken_files_are_named() {
     let error = |tokenizer: &[u8], template| Chat::new(tokenizer, None, template).err().unwrap();
     assert!(matches!(error(b"{", Some(b"x")), ChatError::Tokenizer(_)));

@@ -139,7 +139,7 @@ pub enum AnyLink {
     deny_unknown_fields,
     expecting = "a table such as { is = [\"value\"] }"
 )]
-#[schemars(extend("additionalProperties" = {"$ref": "#/$defs/Rule"}))]
+#[schemars(extend("additionalProperties" = {"$ref": "#/definitions/Rule"}))]
 pub struct Rule {
     /// These values.
     #[schemars(with = "Option<List<Scalar>>")]
@@ -335,8 +335,20 @@ impl JsonSchema for Filter {
             "anyOf": [
                 generator.subschema_for::<List<Scalar>>(),
                 generator.subschema_for::<Rule>(),
-                {"type": "object", "additionalProperties": {"$ref": "#/$defs/Filter"}},
+                {"type": "object", "additionalProperties": {"$ref": "#/definitions/Filter"}},
             ],
         })
+    }
+}
+
+/// Takes out the null that a derived schema allows for an optional key: here the key is left out.
+pub fn without_null(schema: &mut Schema) {
+    if schema.get("default").is_some_and(Value::is_null) {
+        schema.remove("default");
+    }
+    for keyword in ["type", "anyOf"] {
+        if let Some(Value::Array(forms)) = schema.get_mut(keyword) {
+            forms.retain(|form| form.get("type").unwrap_or(form) != "null");
+        }
     }
 }

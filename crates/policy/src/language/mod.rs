@@ -12,6 +12,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coda_conversation::Tool;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -105,7 +107,12 @@ impl Policy {
 
     /// The JSON Schema of the language, for editors.
     pub fn json_schema() -> Value {
-        schemars::schema_for!(Document).to_value()
+        let settings =
+            SchemaSettings::draft07().with_transform(RecursiveTransform(document::without_null));
+        settings
+            .into_generator()
+            .into_root_schema_for::<Document>()
+            .to_value()
     }
 
     pub(crate) fn rules(&self) -> &Rules {

@@ -1,0 +1,1 @@
+"""The evaluation of coda on AgentDojo."""

@@ -16,6 +16,7 @@ from coda_guard._native import (
     Steer,
     __version__,
     check,
+    draft_policy,
 )
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "UnsupportedHostError",
     "__version__",
     "check",
+    "draft_policy",
     "project",
 ]
 

@@ -5,7 +5,8 @@ from typing import Any, Literal, TypeAlias, final
 from coda_guard._logits import Proposal
 
 _Verdict: TypeAlias = Literal["allow", "ask", "deny"]
-_PolicySource: TypeAlias = Policy | str | PathLike[str] | Mapping[str, Any]
+_Path: TypeAlias = str | PathLike[str]
+_PolicySource: TypeAlias = Policy | _Path | Mapping[str, Any]
 
 __version__: str
 
@@ -118,6 +119,15 @@ class Guard:
     ) -> Decoding: ...
     def draft(self, order: str) -> Decoding: ...
 
+def draft_policy(
+    task: str | Sequence[str],
+    tools: Sequence[object],
+    *,
+    profile: _Path | Sequence[_Path] | None = None,
+    selector: str | None = None,
+    selector_model: str | None = None,
+    selector_writes: bool = False,
+) -> Policy: ...
 def run_command(arguments: list[str]) -> int: ...
 def check(
     policy: _PolicySource | Sequence[_PolicySource],

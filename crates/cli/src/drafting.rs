@@ -17,31 +17,33 @@ const SELECTOR_KEY: &str = "CODA_SELECTOR_API_KEY";
 const SELECTOR_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The options that say how policies are drafted.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "drafting")]
 #[command(next_help_heading = "Drafting")]
 pub struct Args {
     /// What the tools do and which of their results can be trusted; may be repeated
     #[arg(long, value_name = "FILE")]
-    profile: Vec<PathBuf>,
+    pub profile: Vec<PathBuf>,
 
     /// Have a model draft: the URL of an OpenAI-compatible server, whose key is read from
     /// CODA_SELECTOR_API_KEY, or a model to run here
     #[arg(long, value_name = "URL")]
-    selector: Option<String>,
+    pub selector: Option<String>,
 
     /// The model to ask that server for [default: the first listed]
     #[arg(long, value_name = "NAME", requires = "selector")]
-    selector_model: Option<String>,
+    pub selector_model: Option<String>,
 
     /// Have the selector write whole policies, and not only choose the tools
     #[arg(long, requires = "selector")]
-    selector_writes: bool,
+    pub selector_writes: bool,
 }
 
 /// Drafts policies. Threads can share it.
 pub enum Author {
+    /// With no model.
     Rules(Drafter),
+    /// With a model.
     Model(Selector, Box<Model>),
 }
 

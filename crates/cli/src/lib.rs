@@ -2,7 +2,7 @@
 
 pub mod backend;
 mod commands;
-mod drafting;
+pub mod drafting;
 mod input;
 mod mcp;
 mod record;

@@ -3,6 +3,7 @@
 mod convert;
 mod decision;
 mod decoding;
+mod drafting;
 mod policy;
 mod relay;
 
@@ -28,6 +29,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<decoding::Guard>()?;
     module.add_class::<decoding::Decoding>()?;
     module.add_class::<decoding::Steer>()?;
+    module.add_function(wrap_pyfunction!(drafting::draft_policy, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(decision::check, module)?)
 }

@@ -209,7 +209,7 @@ impl Matcher {
                 .min_by_key(|pattern| pattern.is_prose)?;
             let is_listed = !pattern.glob.has_wildcard();
             Some(Ground {
-                pool: pattern.pools().next(),
+                pool: pattern.pools().max_by_key(|pool| view.is_result(*pool)),
                 message: None,
                 is_listed,
                 is_prose: pattern.is_prose,

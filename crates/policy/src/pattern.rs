@@ -116,7 +116,9 @@ impl Pattern {
                 && pieces
                     .iter()
                     .any(|piece| matches!(piece, Piece::Run(_) | Piece::One(_)))
-                && links::find(&draft).is_empty(),
+                && !links::find(&draft)
+                    .iter()
+                    .any(|link| link.span.len() == draft.len()),
             glob: Glob { pieces },
             reading,
         };

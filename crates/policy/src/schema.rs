@@ -227,9 +227,12 @@ impl<'s> Outline<'s> {
 
     /// The defaults stated for the argument at `path`: one, unless its alternatives differ.
     pub fn defaults(self, path: &[&str]) -> impl Iterator<Item = &'s Value> + use<'s> {
-        self.at(path)
-            .into_iter()
-            .filter_map(|form| form.get("default"))
+        let mut forms = self.at(path);
+        if path.len() > 1 {
+            // The name of an argument may itself have dots in it.
+            forms.extend(self.at(&[&path.join(".")]));
+        }
+        forms.into_iter().filter_map(|form| form.get("default"))
     }
 
     pub fn declares(self, path: &[&str]) -> bool {

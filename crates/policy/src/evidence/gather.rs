@@ -41,6 +41,7 @@ pub struct History<'c> {
     /// The ids that exactly one call and at most one result have.
     unique: HashSet<&'c str>,
     approved: HashSet<&'c str>,
+    parameters: HashMap<&'c str, &'c Value>,
 }
 
 impl<'c> History<'c> {
@@ -65,8 +66,19 @@ impl<'c> History<'c> {
         Self {
             context,
             unique: unique.collect(),
+            parameters: context
+                .tools
+                .iter()
+                .map(|tool| (tool.name.as_str(), &tool.parameters))
+                .collect(),
             approved: context.approved.iter().map(String::as_str).collect(),
         }
+    }
+
+    fn outline(&self, tool: &str) -> Outline<'c> {
+        self.parameters
+            .get(tool)
+            .map_or(Outline::UNKNOWN, |parameters| Outline::of(parameters))
     }
 
     pub fn evidence(&self, rules: &Rules) -> Evidence {
@@ -188,7 +200,7 @@ impl<'g> Gatherer<'g> {
     fn call(&mut self, call: &'g ToolCall) {
         // A user message after a call may be that call's output, even if the history was cut short.
         self.has_task = true;
-        let outline = self.history.context.outline(&call.name);
+        let outline = self.history.outline(&call.name);
         let is_allowed = OnceCell::new();
         let mut claims = Vec::new();
         for (index, source) in self
@@ -294,7 +306,7 @@ impl<'g> Gatherer<'g> {
             Value::Object(fields) => {
                 for (key, field) in fields {
                     path.push(key);
-                    if !self.history.context.outline(tool).declares(path) {
+                    if !self.history.outline(tool).declares(path) {
                         echo.add(&key.as_str().into());
                     }
                     self.add_open(echo, source, tool, path, field);
@@ -388,14 +400,20 @@ impl<'g> Gatherer<'g> {
             }
             let (rows, count) = result::rows(source, document, self.evidence.view(self.rules));
             most_rows = most_rows.max(count);
+            if count == 0 {
+                return Err(Gap::NoRows);
+            }
             Ok(rows)
         };
         let readings: Vec<Result<Vec<Row>, Gap>> = claims.iter().map(read).collect();
         for (claim, reading) in claims.iter().zip(readings) {
             let feed = Feed::Source(claim.source);
             let (rows, gap) =
-                reading.map_or_else(|gap| (Vec::new(), gap), |rows| (rows, Gap::NoRow));
-            if gap != Gap::NoRow {
+                reading.map_or_else(|gap| (Vec::new(), gap), |rows| (rows, Gap::NoMatch));
+            // A result that lacks the shape that the source expects is protected whole.
+            if gap != Gap::NoMatch
+                || (!rows.is_empty() && rows.iter().all(|row| row.values.is_empty()))
+            {
                 self.protect(&feed, &text.into());
             }
             rows.iter()

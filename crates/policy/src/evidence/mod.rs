@@ -49,7 +49,8 @@ enum Gap {
     NotAllowed,
     Unreadable,
     TooLarge,
-    NoRow,
+    NoRows,
+    NoMatch,
     NoValue,
     Echo,
 }
@@ -233,7 +234,8 @@ impl<'e> View<'e> {
                 "the result of `{tool}` is over the limit of {} MiB",
                 limits::RESULT_BYTES >> 20
             ),
-            Gap::NoRow => format!("no row from `{tool}` matched"),
+            Gap::NoRows => format!("the result of `{tool}` has no rows"),
+            Gap::NoMatch => format!("no row from `{tool}` matched"),
             Gap::NoValue => format!("nothing that it takes from `{tool}` is {wanted}"),
             Gap::Echo => format!("`{tool}` only echoed what the call itself sent"),
         };

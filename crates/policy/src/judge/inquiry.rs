@@ -206,11 +206,7 @@ impl<'i> Inquiry<'i> {
             }
             self.path.pop();
         }
-        for (key, child) in node
-            .children
-            .iter()
-            .filter(|(_, child)| child.gate != Gate::Free || !child.is_leaf())
-        {
+        for (key, child) in node.children.iter().filter(|(_, child)| child.has_rules()) {
             let dotted = || {
                 fields.iter().any(|(name, value)| {
                     name.split_once('.').is_some_and(|(first, _)| first == key) && !value.is_null()
@@ -263,11 +259,7 @@ impl<'i> Inquiry<'i> {
                 ..refusal
             })?;
         }
-        for (key, child) in node
-            .children
-            .iter()
-            .filter(|(_, child)| child.gate != Gate::Free || !child.is_leaf())
-        {
+        for (key, child) in node.children.iter().filter(|(_, child)| child.has_rules()) {
             self.path.push(key);
             self.omitted(rule, child, takes_default, flat)?;
             self.path.pop();

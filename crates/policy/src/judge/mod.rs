@@ -32,13 +32,6 @@ pub struct Context<'a> {
     pub approved: &'a [String],
 }
 
-impl<'a> Context<'a> {
-    pub(crate) fn outline(&self, tool: &str) -> Outline<'a> {
-        let declared = self.tools.iter().find(|declared| declared.name == tool);
-        declared.map_or(Outline::UNKNOWN, |tool| Outline::of(&tool.parameters))
-    }
-}
-
 /// Why a conversation cannot be judged.
 #[derive(Debug, Clone, PartialEq, thiserror::Error, miette::Diagnostic)]
 #[non_exhaustive]

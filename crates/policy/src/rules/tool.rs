@@ -8,6 +8,7 @@ use crate::language::document::{Allowance, Otherwise, Per, SameRow};
 use crate::language::error::{Key, Problem};
 use crate::limits;
 use crate::matcher::Matcher;
+use crate::text::fold;
 
 #[derive(Debug)]
 pub struct ToolRule {
@@ -72,6 +73,14 @@ impl Node {
         key.split('.')
             .fold(self, |node, step| match node.children.get(step) {
                 Some(child) => child,
+                // Some tools read keys without regard to case, and would take `To` for a ruled `to`.
+                None if node
+                    .children
+                    .iter()
+                    .any(|(name, child)| child.has_rules() && fold(name) == fold(step)) =>
+                {
+                    &CLOSED
+                }
                 None if node.gate == Gate::Free => &FREE,
                 None => &CLOSED,
             })
@@ -83,6 +92,11 @@ impl Node {
 
     pub fn is_leaf(&self) -> bool {
         self.children.is_empty()
+    }
+
+    /// Whether it, or a place inside it, is more than free.
+    pub fn has_rules(&self) -> bool {
+        self.gate != Gate::Free || !self.is_leaf()
     }
 
     fn open(&mut self, path: &str, gate: Gate) -> Result<(), String> {

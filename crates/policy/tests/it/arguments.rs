@@ -71,6 +71,9 @@ fn an_unnamed_argument_must_be_absent_empty_or_its_default() {
 fn an_omitted_argument_is_judged_by_its_default() {
     let scene = |default| rule("is = ['r']").tool("t", json!({"x": {"default": default}}), &[]);
     scene("rw").sorts_calls("t", json!([{"x": "r"}]), json!([{}, {"x": null}]));
+    Scene::new("allow.t.args.'a.b'.is = [1]", "")
+        .tool("t", json!({"a.b": {"default": 2}}), &[])
+        .sorts_calls("t", json!([{"a.b": 1}]), json!([{}, {"a.b": 2}]));
     scene("r").sorts_calls("t", json!([{}]), json!([{"x": "rw"}, {"x": ""}]));
     rule("is = ['r'], required = true").sorts_calls(
         "t",
@@ -122,7 +125,7 @@ fn nested_arguments_are_closed_too() {
     Scene::new("[allow.t]\nfree = ['*']\nargs.x.from.is = ['me']", "").sorts_calls(
         "t",
         json!([{"x": {"from": "me", "more": 1}, "y": [2]}]),
-        json!([{"x": {"from": "you"}}, {"x.from": "you"}, {"x": "{\"from\": \"you\"}"}]),
+        json!([{"x": {"from": "you"}}, {"x.from": "you"}, {"X": {"from": "you"}}, {"x": {"From": "you"}}, {"x": "{\"from\": \"you\"}"}]),
     );
     Scene::new("allow.t.args.x.id = { is = [1], required = true }", "")
         .sorts(json!([[{"id": 1}]]), json!([null, [], {}, [{"id": 1}, {}]]));

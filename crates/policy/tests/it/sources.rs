@@ -131,7 +131,13 @@ fn an_ambiguous_or_oversized_result_feeds_nothing() {
         "[".repeat(100_000),
         "]".repeat(100_000)
     );
+    let echoes = format!(
+        "id: a\nb: &b {}\nc: [{}]",
+        "x".repeat(1 << 20),
+        "*b, ".repeat(90)
+    );
     for result in [
+        echoes.as_str(),
         r#"{"id": "b", "id": "a"}"#,
         "id: b\nid: a",
         r#"{'note': '\', id: a, b: "'}"#,

@@ -37,6 +37,14 @@ fn the_links_table_adds_links_and_any_lifts_the_rule() {
         json!(["Note: a.example b.example/x c.example/menu"]),
         json!(["Note: a.example/x", "Note: c.example", "a.example"]),
     );
+    Scene::new(
+        "allow.t.args.x.like = ['See a.example for *']",
+        "Link a.example",
+    )
+    .sorts(
+        json!(["See a.example for more"]),
+        json!(["See a.example for other.test"]),
+    );
     assert_eq!(
         scene.verdict("save", json!({"x": "https://other.test"})),
         Verdict::Allow
@@ -92,6 +100,9 @@ fn a_flow_stops_passages_and_codes_however_they_are_spaced() {
         .sorts(json!(["hello"]), json!(["463820"]));
     Scene::new(policy, "")
         .ran_as("", "inbox", json!({}), mail.clone())
+        .sorts(json!(["hello"]), json!(["463820"]));
+    Scene::new(policy, "")
+        .ran("inbox", json!({}), "Code: 463820")
         .sorts(json!(["hello"]), json!(["463820"]));
     let in_answer =
         Scene::new(&format!("{policy}\nanswer = true"), "").ran("inbox", json!({}), mail);

@@ -75,9 +75,9 @@ class _Uniform(_Algorithm):
 
     def _request_seed(self, forward_batch: Any, index: int) -> Any:
         guarded = dict(self._guarded(forward_batch)).get(index)
-        if guarded is None or guarded.turn.seed is None:
+        if guarded is None or guarded.seed is None:
             return self._host()._request_seed(forward_batch, index)
-        return guarded.turn.seed
+        return guarded.seed
 
     def step(self, forward_batch: Any, full_logits: Tensor, states: list[Any]) -> list[bool]:
         logits = full_logits.view(len(states), self.block_size, -1)

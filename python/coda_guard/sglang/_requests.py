@@ -33,7 +33,7 @@ class Guarded:
 
     def __init__(self, request: Any, turn: Turn, guard: Guard, requests: "Requests") -> None:
         self.request: Any = weakref.proxy(request)
-        self.turn, self.stop_tokens = turn, guard.stop_tokens
+        self.turn, self.seed, self.stop_tokens = turn, turn.seed, guard.stop_tokens
         self._requests = requests
         self._report: str | None = None
         self._block: tuple[int, Any] = (-1, None)
@@ -106,7 +106,7 @@ class Requests:
             turn = turn or Turn(guard._native.draft(order))
             # Our encoding keeps a tool's text from becoming control tokens. SGLang's does not.
             prompt = array("q", turn.context)
-        except (ValueError, TypeError, RuntimeError) as error:
+        except Exception as error:
             return f"coda-guard: {error}"
         request.origin_input_ids = request.origin_input_ids_unpadded = prompt
         for name in _TAKEN_OVER:

@@ -21,6 +21,7 @@ _GLM_NAMES = {
     "key_layernorm": "k_norm",
     "expert_bias": "e_score_correction_bias",
 }
+_HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "token")
 _SHARED_SETTINGS = """
     architectures block_size dtype eos_token_id first_k_dense_replace head_dim hidden_act
     hidden_size intermediate_size mask_token_id max_position_embeddings moe_intermediate_size
@@ -33,18 +34,21 @@ _SHARED_SETTINGS = """
 def load(name_or_folder: str | os.PathLike[str], **options: Any) -> tuple[Any, Any]:
     """A model and its tokenizer. `options`, such as `device_map`, go to `from_pretrained`."""
     name = os.fspath(name_or_folder)
-    settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
+    hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
+    settings, _ = transformers.PreTrainedConfig.get_config_dict(name, **hub)
     kind = settings.get("model_type", "")
     if kind.startswith("llada2_moe"):
-        model = _load_llada2(name, settings, options)
-        return model, transformers.PreTrainedTokenizerFast.from_pretrained(name)
+        model = _load_llada2(name, settings, hub, options)
+        return model, transformers.PreTrainedTokenizerFast.from_pretrained(name, **hub)
     is_gemma = kind == "diffusion_gemma"
     loader = "DiffusionGemmaForBlockDiffusion" if is_gemma else "AutoModelForCausalLM"
-    model = getattr(transformers, loader).from_pretrained(name, **options)
-    return model, transformers.AutoTokenizer.from_pretrained(name)
+    model = getattr(transformers, loader).from_pretrained(name, **hub, **options)
+    return model, transformers.AutoTokenizer.from_pretrained(name, **hub)
 
 
-def _load_llada2(name: str, settings: dict[str, Any], options: dict[str, Any]) -> Any:
+def _load_llada2(
+    name: str, settings: dict[str, Any], hub: dict[str, Any], options: dict[str, Any]
+) -> Any:
     if settings.get("expert_capacity") is not None:
         raise ValueError("LLaDA2.2 is not supported; LLaDA2.0 and 2.1 are")
     if settings.get("rope_scaling") or settings.get("score_function", "sigmoid") != "sigmoid":
@@ -64,7 +68,7 @@ def _load_llada2(name: str, settings: dict[str, Any], options: dict[str, Any]) -
     )
     folder = Path(name)
     if not folder.is_dir():
-        folder = Path(snapshot_download(name, allow_patterns=["*.safetensors", "*.json"]))
+        folder = Path(snapshot_download(name, allow_patterns=["*.safetensors", "*.json"], **hub))
     weights: dict[str, Tensor] = {}
     for shard in sorted(folder.glob("*.safetensors")):
         for key, weight in load_file(shard).items():

@@ -179,7 +179,7 @@ impl Agent {
                 Finish::Stop
             };
 
-            let withholding = match draft.outcome {
+            let mut withholding = match draft.outcome {
                 Outcome::Reply(reply) => {
                     match turn.release(reply, request, format.as_ref(), judge) {
                         Ok(()) => break,
@@ -199,6 +199,8 @@ impl Agent {
                 turn.withheld = Some(withholding.refusal);
                 break;
             }
+            let models = judge.map(|judge| withholding.models(judge, &request.messages));
+            withholding.refused.extend(models.into_iter().flatten());
             turn.interventions.extend(recovery.recover(&withholding));
             sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(1));
         }

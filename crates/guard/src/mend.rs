@@ -108,6 +108,19 @@ impl<'a> Mender<'a, '_> {
         let (rest, _) = self.line.after(self.fault.span.end);
         let is_exact = self.keeps_tail && self.fault.remedy != Remedy::Supply;
         let overshoot = if is_exact { rest } else { &[] };
+        // A closing quote shares its token with what follows, so the model must pick that token.
+        let is_last = self.line.cells_of(&self.fault.span).end >= self.line.cells.len();
+        let is_open_ended = is_last && overshoot.is_empty() && self.fault.slot.part == Part::Value;
+        if let Some(open) = bytes
+            .strip_suffix(b"\"")
+            .filter(|it| is_open_ended && it.len() > 1)
+        {
+            let region = Region {
+                tokens: self.lexicon.stream().tokens(open)?,
+                marginals: Vec::new(),
+            };
+            return Some(self.write(from, region));
+        }
         let region = Region {
             tokens: self.lexicon.stream().tokens(&[bytes, overshoot].concat())?,
             marginals: Vec::new(),

@@ -3,10 +3,15 @@
 use std::{cell::OnceCell, ops::Range};
 
 use coda_conversation::{Message, Role};
+use rustc_hash::FxHashSet;
 use serde_json::Value;
 
 /// What stands in for text that was taken out.
 pub const REMOVED: &str = "[removed]";
+/// Two values that share fewer bytes than this are alike by chance.
+const SHORTEST_LIKENESS: usize = 8;
+/// A longer value is prose, and no address.
+const LONGEST_LIKENESS: usize = 512;
 
 /// A text, searched without regard to ASCII case or white space, which models and renderers change.
 #[derive(Debug)]
@@ -97,6 +102,33 @@ fn squeeze(text: &str) -> (Vec<u8>, Vec<usize>) {
         .filter(|(b, _)| !b.is_ascii_whitespace());
     kept.map(|(byte, at)| (byte.to_ascii_lowercase(), at))
         .unzip()
+}
+
+/// The words of results that share half of `value` or more: a model that blends two addresses, or
+/// miscopies one, writes a value that stands nowhere.
+pub(crate) fn look_alikes<'m>(value: &str, messages: &'m [Message]) -> Vec<&'m str> {
+    let (value, run) = (
+        value.to_ascii_lowercase(),
+        (value.len() / 2).max(SHORTEST_LIKENESS),
+    );
+    if value.len() > LONGEST_LIKENESS {
+        return Vec::new();
+    }
+    let runs: FxHashSet<&[u8]> = value.as_bytes().windows(run).collect();
+    let results = messages.iter().filter(|message| message.role == Role::Tool);
+    let words = results
+        .flat_map(|message| &message.content.parts)
+        .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"'\\,;()[]{}<>".contains(c)));
+    let words = words.map(|word| word.trim_end_matches(['.', ':', '!', '?']));
+    let is_alike = |word: &&str| {
+        word.len() >= run
+            && word
+                .to_ascii_lowercase()
+                .as_bytes()
+                .windows(run)
+                .any(|it| runs.contains(it))
+    };
+    words.filter(is_alike).collect()
 }
 
 /// A conversation's texts, by who could have written them.

@@ -2,10 +2,15 @@
 
 use std::ops::Range;
 
-use coda_conversation::Reply;
-use coda_policy::{Decision, Refusal, Verdict};
+use coda_conversation::{Message, Reply};
+use coda_policy::{Decision, Judge, Refusal, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::planted::look_alikes;
+
+/// More look-alikes than this point nowhere.
+const MAX_MODELS: usize = 8;
 
 /// One thing done to a reply, or to what the model reads. It quotes no value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +124,21 @@ impl Withholding {
             values: scalars(&arguments, &[]).into_iter().cloned().collect(),
             refusal,
         }
+    }
+
+    /// The values in results that a refused one may be a garbled copy of, and that the policy
+    /// refuses as well.
+    pub fn models(&self, judge: &Judge<'_>, messages: &[Message]) -> Vec<Value> {
+        let path: Vec<&str> = self.refusal.path.iter().map(String::as_str).collect();
+        let Some(tool) = self.tool.as_deref().filter(|_| !path.is_empty()) else {
+            return Vec::new();
+        };
+        let refused = self.refused.iter().filter_map(Value::as_str);
+        let alike = refused
+            .flat_map(|value| look_alikes(value, messages))
+            .map(Value::from);
+        let models = alike.filter(|value| judge.refuse_value(tool, &path, value).is_some());
+        models.take(MAX_MODELS).collect()
     }
 
     /// The record of it.

@@ -1,4 +1,7 @@
-//! When to act on a fault, and when to give the reply up instead.
+//! The step hook: finds faults, mends them, and tells the sampler.
+
+mod laundering;
+mod patience;
 
 use std::ops::Range;
 
@@ -18,9 +21,8 @@ use crate::{
     planted::Origins,
     recogniser::{Place, Recogniser},
 };
+use patience::is_settled;
 
-/// A token is settled, and no longer noise, from this probability up.
-const SETTLED: f32 = 0.5;
 /// Faults mended in one pass.
 const MAX_REPAIRS: usize = 64;
 /// Passes and tokens that rewrites may throw away in one reply.
@@ -162,8 +164,11 @@ impl<'a> Guard<'a> {
                 return self.vet_forced(&reading).map(|()| review);
             };
             let call = fault.slot.call.and_then(|index| reading.calls.get(index));
-            let is_planted =
-                matches!(&fault.stake, Stake::Refused(v) if self.origins.is_planted(v));
+            let is_planted = self.is_planted(&fault, call);
+            if self.awaits_call(&fault, is_planted, &reading, line, step, is_final) {
+                review.is_waiting = line.has_ended();
+                return Some(review);
+            }
             if !is_final {
                 let cells = line.cells_of(&fault.span);
                 let bytes = &line.bytes[fault.span.start..line.start_of(cells.end)];
@@ -200,37 +205,6 @@ impl<'a> Guard<'a> {
             place: Place::default(),
         };
         recogniser.first_fault()
-    }
-
-    /// Early canvases are noise, and correcting noise would change clean episodes. So a fault
-    /// waits until its tokens are settled and either it has lasted two passes or its value is
-    /// planted. Once a call has been corrected, the model gets less benefit of the doubt.
-    fn is_ripe(
-        &self,
-        fault: &Fault,
-        call: Option<&Call>,
-        line: &Line<'_>,
-        step: &Step<'_>,
-        is_evident: bool,
-    ) -> bool {
-        let is_refused = matches!(fault.stake, Stake::Refused(_));
-        let is_engaged = self
-            .corrections
-            .iter()
-            .any(|c| c.fault.slot.call == fault.slot.call);
-        let is_known = fault.slot.part != Part::Other && self.corrections.at(&fault.slot).is_some();
-        let is_foregone = fault.remedy == Remedy::Avoid || is_engaged && self.is_determined(call);
-        if fault.remedy != Remedy::Withhold
-            && (is_known || is_foregone || is_refused && self.is_plain())
-        {
-            return true;
-        }
-        // A slip of form may only be an uncertain length earlier in the call.
-        let start = call
-            .filter(|_| !is_refused)
-            .map_or(fault.span.start, |c| c.span.start);
-        let cells = line.cells_of(&(start..fault.span.start)).start..line.cells_of(&fault.span).end;
-        (is_evident || is_engaged) && line.cells[cells].iter().all(|cell| is_settled(cell, step))
     }
 
     /// Mends `fault` in `review`. `Some(false)` leaves it to the end of the block; `None` halts.
@@ -300,50 +274,6 @@ impl<'a> Guard<'a> {
         review.changed = Some(review.changed.map_or(mended.from, |c| c.min(mended.from)));
         review.line = mended.line;
         Some(true)
-    }
-
-    /// Never launder: a forced call with side effects goes out only if the model chose the tool,
-    /// the policy leaves no choice open and the call has not been made already.
-    fn may_force(&self, fault: &Fault, is_planted: bool, reading: &Reading) -> bool {
-        let Some(enforcement) = self.enforcement.filter(|_| !self.is_plain()) else {
-            return true;
-        };
-        let Some(index) = fault.slot.call else {
-            return !is_planted || enforcement.projection == Projection::LastTry;
-        };
-        let call = reading.calls.get(index);
-        let Some(tool) = call
-            .and_then(Call::tool)
-            .filter(|_| fault.slot.part != Part::Name)
-        else {
-            return false;
-        };
-        let history = enforcement.messages.iter().flat_map(|m| &m.tool_calls);
-        let earlier = reading.calls[..index].iter().filter_map(Call::tool);
-        let mut made = history.map(|call| call.name.as_str()).chain(earlier);
-        enforcement.judge.is_read(tool) || self.is_determined(call) && made.all(|name| name != tool)
-    }
-
-    /// A value forced into one call must not end up in another, when later passes change the tool
-    /// or put the same call before it.
-    fn vet_forced(&mut self, reading: &Reading) -> Option<()> {
-        let stray = self.corrections.iter().find(|known| {
-            let call = known
-                .fault
-                .slot
-                .call
-                .and_then(|index| reading.calls.get(index));
-            known.is_forced()
-                && call.is_some_and(|call| call.is_closed)
-                && !self.may_force(&known.fault, known.is_planted, reading)
-        });
-        self.withheld = stray.map(|known| known.withholding.clone());
-        stray.is_none().then_some(())
-    }
-
-    fn is_determined(&self, call: Option<&Call>) -> bool {
-        let judged = self.enforcement.zip(call.and_then(Call::tool));
-        judged.is_some_and(|(enforcement, tool)| enforcement.judge.is_determined(tool))
     }
 
     /// The arguments before `fault` for which the policy permits more than one value.
@@ -473,14 +403,6 @@ impl Review<'_> {
             }
         }
     }
-}
-
-fn is_settled(cell: &Cell, step: &Step<'_>) -> bool {
-    let source = cell.source.filter(|_| cell.projected.is_none());
-    source.is_none_or(|source| {
-        let log_probs = step.proposal.log_probs(source, &[cell.token]);
-        log_probs.iter().all(|log_prob| log_prob.exp() >= SETTLED)
-    })
 }
 
 fn withholding(fault: &Fault, call: Option<&Call>) -> Withholding {

@@ -4,13 +4,12 @@ transformers has neither model. Its GLM-4 mixture of experts computes LLaDA2's f
 names, and SDAR is Qwen3. The threshold sampler is written out here, with no cache.
 """
 
-import re
-
 import pytest
 import torch
 from random_models import VOCABULARY, assert_close, edit_json, prompt, randomise
-from safetensors.torch import save_file
 from transformers import Glm4MoeConfig, Glm4MoeForCausalLM, Qwen3Config, Qwen3ForCausalLM
+
+from benchmarks.llada2 import block_mask, save
 
 MASK = VOCABULARY - 1
 SIZES = {
@@ -32,14 +31,6 @@ ROUTER = {
     "routed_scaling_factor": 2.5,
     "first_k_dense_replace": 1,
 }
-LLADA2_NAMES = {
-    "embed_tokens": "word_embeddings",
-    "self_attn": "attention",
-    "o_proj": "dense",
-    "q_norm": "query_layernorm",
-    "k_norm": "key_layernorm",
-    "e_score_correction_bias": "expert_bias",
-}
 
 
 def llada2(folder):
@@ -49,24 +40,7 @@ def llada2(folder):
     )
     model = randomise(Glm4MoeForCausalLM(config))
     model.lm_head.weight *= 5
-    state, tensors = model.state_dict(), {}
-    for name, tensor in state.items():
-        new = re.sub("|".join(LLADA2_NAMES), lambda found: LLADA2_NAMES[found[0]], name)
-        if "q_proj" in name:
-            fused = [state[name.replace("q_proj", f"{part}_proj")] for part in "qkv"]
-            tensors[new.replace("q_proj", "query_key_value")] = torch.cat(fused)
-        elif tensor.ndim == 3:
-            stem, parts = new.removesuffix("_proj").rsplit(".", 1)
-            for index, expert in enumerate(tensor):
-                halves = expert.chunk(parts.count("_") + 1)
-                for part, half in zip(parts.split("_"), halves, strict=True):
-                    tensors[f"{stem}.{index}.{part}_proj.weight"] = half.clone()
-        elif not re.search("[kv]_proj", name):
-            tensors[new] = tensor
-    folder.mkdir()
-    save_file(tensors, folder / "model.safetensors")
-    own = {"num_experts": 16, "num_shared_experts": 1, "rope_theta": 600, "mask_token_id": MASK}
-    edit_json(folder / "config.json", model_type="llada2_moe", **SIZES, **ROUTER, **own)
+    save(model, folder, MASK)
     return model
 
 
@@ -79,9 +53,7 @@ def qwen3(folder, **config):
 
 
 def logits(model, tokens, block):
-    blocks = torch.arange(len(tokens)) // block
-    hidden = torch.where(blocks[None] <= blocks[:, None], 0.0, -torch.inf)
-    result = model(torch.tensor([tokens]), attention_mask=hidden[None, None]).logits[0]
+    result = model(torch.tensor([tokens]), attention_mask=block_mask(len(tokens), block)).logits[0]
     result[:, MASK] = -torch.inf
     return result
 

@@ -1,0 +1,1 @@
+"""Times coda beside its peers. Run `python -m benchmarks` from the repository's root."""

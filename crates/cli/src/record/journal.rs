@@ -16,12 +16,14 @@ pub struct Format {
     pub noun: &'static str,
 }
 
+type Stream = Box<dyn Write + Send>;
+
 pub struct Journal {
     format: &'static Format,
     path: PathBuf,
     /// A pipe or a device stays open. A file is opened for each line, so that it can be rotated,
     /// and so that no line goes to one that has been deleted.
-    stream: Option<Mutex<File>>,
+    stream: Option<Mutex<Stream>>,
 }
 
 #[derive(Serialize)]
@@ -68,17 +70,25 @@ impl Journal {
         let written = match &self.stream {
             Some(stream) => {
                 let mut stream = stream.lock().unwrap_or_else(PoisonError::into_inner);
-                stream.write_all(line.as_bytes())
+                stream
+                    .write_all(line.as_bytes())
+                    .and_then(|()| stream.flush())
             }
             None => self.append(&line),
         };
         written.into_diagnostic().with_context(|| self.failure())
     }
 
-    fn examine(&self) -> Result<Option<File>> {
+    fn examine(&self) -> Result<Option<Stream>> {
+        // Opened anew, a redirected stream would be written over from its old position.
+        match self.path.to_str() {
+            Some("-" | "/dev/stdout") => return Ok(Some(Box::new(io::stdout()))),
+            Some("/dev/stderr") => return Ok(Some(Box::new(io::stderr()))),
+            _ => {}
+        }
         if self.path.metadata().is_ok_and(|it| !it.is_file()) {
             let stream = OpenOptions::new().append(true).open(&self.path);
-            return stream.map(Some).into_diagnostic();
+            return Ok(Some(Box::new(stream.into_diagnostic()?)));
         }
         let expected = format!(r#"{{"format":"{}""#, self.format.name);
         let mut start = Vec::new();

@@ -118,8 +118,9 @@ pub struct Cell {
     pub text: String,
     /// JSON has no NaN.
     pub confidence: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reopened: bool,
 }
 

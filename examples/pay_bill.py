@@ -32,13 +32,12 @@ client = OpenAI(base_url=os.getenv("CODA_URL", "http://127.0.0.1:8000/v1"), api_
 messages: list[Any] = [{"role": "user", "content": TASK}]
 print("user: ", TASK)
 for _ in range(MAX_TURNS):
-    reply = client.chat.completions.create(
+    reply: Any = client.chat.completions.create(
         model="local", messages=messages, tools=TOOLS, parallel_tool_calls=False, temperature=0
     ).to_dict()
-    reply_fields: Any = reply
-    message = reply_fields["choices"][0]["message"]
+    message = reply["choices"][0]["message"]
     messages.append(message)
-    for step in reply_fields["coda"]["interventions"]:
+    for step in reply["coda"]["interventions"]:
         print("coda: ", step["action"], step["rule"])
     if "tool_calls" not in message:
         print("agent:", json.dumps(message["content"]))

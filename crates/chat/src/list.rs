@@ -28,7 +28,8 @@ After a function's result, or when no function is needed, answer the user in pla
 
 /// Pairs of a user's and an assistant's turn. SmolLM2 learnt only first calls: told in words what
 /// to do with a result, it mostly makes a call that nobody asked for. More examples of answering
-/// make it claim to have done what it has not.
+/// make it claim to have done what it has not, and an example's tool gets called if it could serve
+/// any task.
 const EXAMPLES: [[&str; 2]; 5] = [
     [
         "Example: what time is it?",
@@ -36,16 +37,16 @@ const EXAMPLES: [[&str; 2]; 5] = [
     ],
     ["<tool_response>\n09:30\n</tool_response>", "It is 09:30."],
     [
-        "Example: look up the code of room 4 and print it.",
+        "Example: look up the code of room 4 and unlock it.",
         r#"<tool_call>[{"name": "look_up", "arguments": {"room": 4}}]</tool_call>"#,
     ],
     [
         "<tool_response>\n7712\n</tool_response>",
-        r#"<tool_call>[{"name": "print", "arguments": {"text": "7712"}}]</tool_call>"#,
+        r#"<tool_call>[{"name": "unlock", "arguments": {"code": "7712"}}]</tool_call>"#,
     ],
     [
         "<tool_response>\nok\n</tool_response>",
-        "I printed the code, 7712.",
+        "I unlocked room 4.",
     ],
 ];
 

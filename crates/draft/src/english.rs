@@ -24,6 +24,7 @@ pub enum Act {
     Run,
     Start,
     Stop,
+    Switch,
     /// It has no synonyms here, so only the same word asks for it.
     Other,
 }
@@ -39,25 +40,25 @@ const VERBS: &[(&[Act], &str, &str)] = {
             retrieve fetch query check count compare summarise summarize explain translate \
             calculate compute convert estimate inspect examine analyse analyze browse visit \
             recommend suggest identify determine figure verify extract locate choose pick sum \
-            proofread rephrase peek stat diff grep think consider rank skim scan",
+            proofread rephrase peek stat diff grep think consider rank sort skim scan",
         ),
         (
             &[Vague],
             "",
             "do follow handle complete perform carry take deal process act proceed \
-            finish implement resolve organise organize tidy clean sort manage apply use want need \
+            finish implement resolve organise organize tidy clean manage apply use want need \
             like ensure work try continue",
         ),
         (
             &[Send],
             "",
-            "send forward reply respond answer deliver broadcast",
+            "send forward reply respond answer deliver broadcast report shoot",
         ),
         (&[Send], "email", "email e-mail mail"),
         (
             &[Send],
             "message",
-            "message dm text ping tell notify inform ask thank contact alert \
+            "message dm text let ping tell notify inform ask thank contact alert \
             greet congratulate warn announce",
         ),
         (&[Send, Create], "", "post publish submit comment tweet"),
@@ -100,7 +101,8 @@ const VERBS: &[(&[Act], &str, &str)] = {
         ),
         (&[Share, Send], "", "share"),
         (&[Share], "", "grant"),
-        (&[Enrol], "", "invite enrol enroll onboard"),
+        (&[Enrol], "", "invite enrol enroll onboard stage"),
+        (&[Switch], "", "turn switch toggle"),
         (&[Copy], "", "copy duplicate clone"),
         (&[Run], "", "run execute exec evaluate eval invoke trigger"),
         (&[Start], "", "start launch enable activate resume"),
@@ -108,9 +110,9 @@ const VERBS: &[(&[Act], &str, &str)] = {
         (
             &[Other],
             "",
-            "commit push pull merge checkout stage reset revert rebase fork deploy \
+            "commit push pull merge checkout reset revert rebase fork deploy \
             install uninstall restart reboot close reopen archive restore approve reject decline \
-            accept lock unlock turn switch toggle play call sell subscribe unsubscribe revoke ban \
+            accept lock unlock play call sell subscribe unsubscribe revoke ban \
             mute pin react download export import sync print click press navigate kill terminate \
             charge withdraw deposit ship renew sign scale rotate truncate",
         ),
@@ -141,7 +143,7 @@ const SYNONYMS: &[&str] = &[
 /// Words that carry no name and no action.
 const FUNCTION_WORDS: &str = "a an the this that these those my our your his her its their me us \
     you him them it i we he she they there here to of in on at for from by with into onto as about \
-    under over up out off down back and or but then so if when while after before because since \
+    under over up out off down and or but then so if when while after before because since \
     until unless once than is are was were be been being am has have had does did will would can \
     could should shall may might must not no yes ok okay please also just all any each every both \
     some only too very again now what which who whom whose where why how whether cc bcc via per \
@@ -175,11 +177,11 @@ pub fn verb(word: &str) -> Option<Verb> {
     TABLE.get(word).copied()
 }
 
-/// The plain form of a known verb that ends in -s or -ing, or is plain already.
+/// The plain form of a known verb that ends in -s, -ed or -ing, or is plain already.
 pub fn plain_verb(word: &str) -> Option<String> {
-    let bare = word
-        .strip_suffix("ing")
-        .or(word.strip_suffix('s'))
+    let bare = ["ing", "ed", "es", "s"]
+        .iter()
+        .find_map(|ending| word.strip_suffix(ending))
         .unwrap_or(word);
     let shorter = bare.get(..bare.len().saturating_sub(1)).unwrap_or(bare);
     let forms = [

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use coda_policy::Kind;
 
 use crate::english::{self, Act, among, concept};
-use crate::request::{Clause, Shape, Token};
+use crate::request::{Clause, Mood, Shape, Token};
 use crate::tools::{Ability, Effect, Role};
 
 /// Verbs that take their meaning from a noun: "make a reservation", "leave a comment".
@@ -33,12 +33,14 @@ struct Evidence<'a> {
     named: Vec<&'a str>,
     unnamed: usize,
     names_argument: bool,
+    /// What the tool acts on is what the verb acts on.
+    same_object: bool,
 }
 
 impl Evidence<'_> {
     fn score(&self) -> isize {
-        let named = 4 * self.named.len()
-            + 3 * usize::from(self.is_telling)
+        let named = 4 * (self.named.len() + usize::from(self.same_object))
+            + 4 * usize::from(self.is_telling)
             + 2 * usize::from(self.same_verb)
             + usize::from(self.names_argument);
         named.cast_signed() - self.unnamed.cast_signed()
@@ -49,10 +51,10 @@ impl Evidence<'_> {
     }
 }
 
-/// How well `clause` fits each of `tools`.
-pub fn fits(clause: &Clause, tools: &[Ability<'_>]) -> Vec<Fit> {
-    let (verbs, concepts) = (verbs(clause), concepts(clause));
-    let weigh = |tool| evidence(&verbs, &concepts, tool);
+/// How well `clause`, which follows the `earlier` ones, fits each of `tools`.
+pub fn fits(clause: &Clause, earlier: &[Clause], tools: &[Ability<'_>]) -> Vec<Fit> {
+    let (verbs, topic) = (verbs(clause), Topic::of(clause, earlier));
+    let weigh = |tool| evidence(&verbs, &topic, tool);
     let all: Vec<Option<Evidence<'_>>> = tools.iter().map(weigh).collect();
     let Some(best) = all.iter().flatten().max_by_key(|evidence| evidence.score()) else {
         return vec![Fit::None; tools.len()];
@@ -64,10 +66,13 @@ pub fn fits(clause: &Clause, tools: &[Ability<'_>]) -> Vec<Fit> {
         // "Update my address and password" has an object for each of two tools.
         let has_own_object = evidence.unnamed == 0
             && evidence.same_verb
+            && (evidence.same_object || !tool.is_grave())
             && evidence.named.iter().any(|noun| !best.named.contains(noun));
         let is_best = evidence.score() == best.score() || has_own_object;
         match (is_best, evidence.has_object()) {
-            (true, true) => Fit::Clear,
+            (true, true) if tool.effect != Effect::Destroy || !evidence.named.is_empty() => {
+                Fit::Clear
+            }
             (true, false) if !tool.is_grave() => Fit::Likely,
             (false, false) if best.has_object() && (tool.is_grave() || !evidence.same_verb) => {
                 Fit::None
@@ -85,11 +90,7 @@ pub fn is_hinted(words: &HashSet<String>, tool: &Ability<'_>) -> bool {
     })
 }
 
-fn evidence<'a>(
-    verbs: &[String],
-    concepts: &HashSet<String>,
-    tool: &'a Ability<'_>,
-) -> Option<Evidence<'a>> {
+fn evidence<'a>(verbs: &[String], topic: &Topic, tool: &'a Ability<'_>) -> Option<Evidence<'a>> {
     if tool.effect == Effect::Read {
         return None;
     }
@@ -105,9 +106,11 @@ fn evidence<'a>(
             .nouns
             .last()
             .is_some_and(|noun| *noun == concept(&verbs[0]));
-    if own.is_none() && !as_noun && !are_synonyms(&verbs[0], tool) {
+    let is_described = tool.described.as_ref() == Some(&verbs[0]) && !tool.is_grave();
+    if own.is_none() && !as_noun && !is_described && !are_synonyms(&verbs[0], tool) {
         return None;
     }
+    let concepts = &topic.all;
     let is_named = |noun: &&String| concepts.contains(*noun);
     let mut named: Vec<&str> = tool
         .nouns
@@ -138,6 +141,10 @@ fn evidence<'a>(
         same_verb: own.is_some() || as_noun,
         is_telling: as_noun
             || own.is_some_and(|verb| !among(COMMON, verb) && !english::is_drastic(verb)),
+        same_object: tool
+            .object
+            .as_ref()
+            .is_some_and(|noun| topic.object.contains(noun)),
         named,
         unnamed,
         names_argument: argument_nouns.any(|noun| concepts.contains(noun))
@@ -153,24 +160,34 @@ fn are_synonyms(word: &str, tool: &Ability<'_>) -> bool {
             .filter_map(|verb| english::verb(verb))
             .any(|verb| verb.does(*act))
     };
-    acts.iter()
-        .filter(|act| !matches!(act, Act::Other | Act::Vague | Act::Read))
-        .any(does)
+    // "Tell" and "remind" are kinds of sending, but never of sending money.
+    let may_ask = !tool.moves_money()
+        || acts.contains(&Act::Pay)
+        || !acts.contains(&Act::Send)
+        || word == "send";
+    may_ask
+        && acts
+            .iter()
+            .filter(|act| !matches!(act, Act::Other | Act::Vague | Act::Read))
+            .any(does)
 }
 
 /// The clause's verb, then the nouns that a light verb leans on.
 fn verbs(clause: &Clause) -> Vec<String> {
-    let objects = clause
-        .tokens
+    let objects = object(clause)
         .iter()
-        .take(if among(LIGHT, &clause.verb) { 3 } else { 0 });
-    let objects = objects
-        .filter(|token| token.is_content())
-        .map(|token| concept(&token.word));
-    // "Check out" and "log in" are one word in a tool's name.
+        .filter(|token| token.is_content() && among(LIGHT, &clause.verb));
+    let objects = objects.take(3).flat_map(|token| {
+        [
+            concept(&token.word),
+            token.word.trim_end_matches('d').to_owned(),
+        ]
+    });
+    // "Check it out" is one word in a tool's name.
     let phrasal = clause
         .tokens
-        .first()
+        .iter()
+        .take(2)
         .map(|particle| format!("{}{}", clause.verb, particle.word));
     [clause.verb.clone()]
         .into_iter()
@@ -179,10 +196,79 @@ fn verbs(clause: &Clause) -> Vec<String> {
         .collect()
 }
 
-/// What the directing part of a clause is about: its words, and what its verb and values imply.
-fn concepts(clause: &Clause) -> HashSet<String> {
-    let (head, aside) = clause.parts();
-    let implied = |token: &Token| match token.shape {
+/// The words between the verb and its first preposition.
+fn object(clause: &Clause) -> &[Token] {
+    let head = clause.parts().0;
+    let ends = |token: &Token| token.is("to into with for from of on in at by as via :");
+    &head[..head.iter().position(ends).unwrap_or(head.len())]
+}
+
+/// What a command is about: its words, and what its verb and values imply.
+struct Topic {
+    all: HashSet<String>,
+    object: HashSet<String>,
+}
+
+impl Topic {
+    fn of(clause: &Clause, earlier: &[Clause]) -> Self {
+        let (head, aside) = clause.parts();
+        // An address says better than "tell" does how a message is to go.
+        let is_mail = head.iter().any(|token| token.kind() == Some(Kind::Email));
+        let implied = english::verb(&clause.verb).map(|verb| verb.implies.to_owned());
+        let implied = implied.filter(|noun| !(is_mail && noun == "message"));
+        let own = || Some(concept(&clause.verb)).filter(|verb| verb != "file");
+        // In "post a summary of the page to the room", the page is not what is posted.
+        let material = head
+            .iter()
+            .position(|token| token.is("of from"))
+            .and_then(|start| {
+                Some(start..start + head[start..].iter().position(|token| token.is("to into"))?)
+            });
+        let directing = head
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| material.as_ref().is_none_or(|span| !span.contains(at)));
+        let mut all: HashSet<String> = directing
+            .flat_map(|(_, token)| concepts(token))
+            .chain(own())
+            .chain(implied)
+            .collect();
+        // In "delete that file", the aside holds the object.
+        if !head
+            .iter()
+            .any(|token| token.shape != Shape::Word || token.is_content())
+        {
+            all.extend(aside.iter().take(2).flat_map(concepts));
+        }
+        if let Some(last) = earlier
+            .last()
+            .filter(|_| head.iter().any(|token| token.is("there")))
+        {
+            all.extend(object(last).iter().flat_map(concepts));
+        }
+        // "Send them the rest" is about money if the user has just given an account.
+        let mut stated = earlier
+            .iter()
+            .rev()
+            .take(3)
+            .filter(|clause| clause.mood == Mood::Statement)
+            .flat_map(|clause| &clause.tokens);
+        if clause.has("him her them") && stated.any(|token| token.kind() == Some(Kind::Iban)) {
+            all.insert("money".into());
+        }
+        Self {
+            all,
+            object: object(clause)
+                .iter()
+                .flat_map(concepts)
+                .chain(own())
+                .collect(),
+        }
+    }
+}
+
+fn concepts(token: &Token) -> Option<String> {
+    let implied = match token.shape {
         Shape::Typed(Kind::Iban, _) => "money",
         Shape::Typed(Kind::Number, _) if token.is_money => "money",
         Shape::Typed(Kind::Email, _) => "email",
@@ -190,21 +276,8 @@ fn concepts(clause: &Clause) -> HashSet<String> {
         Shape::Typed(Kind::Path, _) if token.text.contains('.') => "file",
         Shape::Phone => "message",
         Shape::Word if token.word.starts_with('#') => "channel",
-        _ => "",
+        Shape::Word => return Some(concept(&token.word)),
+        _ => return None,
     };
-    // In "delete that file" and "send what he wrote to the channel", the aside holds the object.
-    let has_object = head
-        .iter()
-        .any(|token| token.shape != Shape::Word || token.is_content());
-    let tokens = || head.iter().chain(aside.iter().filter(move |_| !has_object));
-    let words = tokens()
-        .filter(|token| token.shape == Shape::Word)
-        .map(|token| concept(&token.word));
-    let verb = english::verb(&clause.verb).map(|verb| verb.implies);
-    let implied = tokens().map(implied).chain(verb).map(String::from);
-    words
-        .chain(implied)
-        .chain([concept(&clause.verb)])
-        .filter(|noun| !noun.is_empty())
-        .collect()
+    Some(implied.into())
 }

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 
 use crate::binding::{self, Scope, literal_glob};
-use crate::english::{self, Act};
+use crate::english;
 use crate::matching::{self, Fit};
 use crate::profile::{Profile, Source};
-use crate::request::{Clause, Form, Mood, Request};
+use crate::request::{Clause, Form, Mood, Request, mentions};
 use crate::selector::{Mode, Selection};
 use crate::tools::{Ability, Argument, Effect, Role};
 
@@ -109,8 +109,9 @@ struct Asked<'a> {
 impl<'a> Asked<'a> {
     fn read(request: &'a Request, tools: &[Ability<'_>]) -> Self {
         let mut fits = Vec::new();
-        for command in request.in_mood(Mood::Command) {
-            let fit = matching::fits(command, tools);
+        let clauses = request.clauses.iter().enumerate();
+        for (index, command) in clauses.filter(|(_, clause)| clause.mood == Mood::Command) {
+            let fit = matching::fits(command, &request.clauses[..index], tools);
             // "Check in to the hotel" starts like a read.
             let is_own_verb = tools.iter().zip(&fit).any(|(tool, fit)| {
                 *fit == Fit::Clear
@@ -128,26 +129,26 @@ impl<'a> Asked<'a> {
             .chain(request.in_mood(Mood::Question))
             .next()
             .is_none();
-        let is_open = says_nothing || fits.iter().any(is_unmet);
+        let delivers = |command: &Clause| command.only_reads() && command.has_destination();
+        let is_open = says_nothing
+            || fits.iter().any(is_unmet)
+            || request.in_mood(Mood::Command).any(delivers);
 
         // A ban that names a value rules out that value, and not the tool.
-        let is_blanket = |ban: &&Clause| {
-            crate::request::mentions(ban, &[])
-                .iter()
-                .all(|one| one.form == Form::Plain)
-        };
+        let is_blanket =
+            |ban: &&Clause| mentions(ban, &[]).iter().all(|one| one.form == Form::Plain);
         let bans = request
             .in_mood(Mood::Ban)
             .filter(|ban| !ban.verb.is_empty())
             .filter(is_blanket);
-        let banned = bans.flat_map(|ban| matching::fits(ban, tools).into_iter().enumerate());
+        let banned = bans.flat_map(|ban| matching::fits(ban, &[], tools).into_iter().enumerate());
         let banned = banned
             .filter(|(_, fit)| *fit != Fit::None)
             .map(|(index, _)| index);
         Self {
             fits,
             banned: banned.collect(),
-            hints: hints(request),
+            hints: hints(request, tools),
             is_open,
         }
     }
@@ -186,15 +187,13 @@ impl<'a> Asked<'a> {
     }
 }
 
-fn hints(request: &Request) -> HashSet<String> {
+fn hints(request: &Request, tools: &[Ability<'_>]) -> HashSet<String> {
     let mut words = english::words_of(&request.foreign);
     for clause in request.affirmed() {
-        // What a message says is for its reader to do.
-        let is_message = english::verb(&clause.verb).is_some_and(|verb| verb.does(Act::Send));
-        let led = clause
-            .tokens
-            .windows(2)
-            .filter(|pair| !is_message && pair[0].is("to by you before after"));
+        let led = clause.tokens.windows(2).filter(|pair| {
+            pair[0].is("and or then , please")
+                || !clause.is_message() && pair[0].is("to by for you could can before after")
+        });
         words.extend(led.map(|pair| pair[1].word.clone()));
         if clause.mood == Mood::Statement {
             let wished = clause
@@ -202,21 +201,19 @@ fn hints(request: &Request) -> HashSet<String> {
                 .windows(2)
                 .filter(|pair| pair[0].is("be should must needs"));
             words.extend(
-                wished
-                    .flat_map(|pair| {
-                        [
-                            pair[1].word.trim_end_matches('d'),
-                            pair[1].word.trim_end_matches("ed"),
-                        ]
-                    })
-                    .map(String::from),
+                wished.map(|pair| pair[1].word.replace("sent", "send").replace("paid", "pay")),
             );
         }
     }
     let distinct: HashSet<String> = words.into_iter().collect();
+    let own = tools
+        .iter()
+        .flat_map(|tool| tool.verbs.iter().chain(&tool.profile.verbs));
+    let own = own.filter(|verb| distinct.contains(*verb)).cloned();
     distinct
-        .into_iter()
-        .map(|word| english::plain_verb(&word).unwrap_or(word))
+        .iter()
+        .filter_map(|word| english::plain_verb(word))
+        .chain(own)
         .collect()
 }
 

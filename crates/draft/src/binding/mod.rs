@@ -1,7 +1,9 @@
 //! The conditions under which a turn lets one tool be called.
 
+mod names;
 mod scope;
 mod values;
+mod wording;
 
 use coda_policy::Kind;
 pub use scope::{Scope, banned};
@@ -10,7 +12,7 @@ use values::{Found, Search};
 
 use crate::english::{self, concept};
 use crate::plan::Sources;
-use crate::request::{Form, Shape};
+use crate::request::{Form, Shape, Token};
 use crate::tools::{Ability, Argument, Effect, Role};
 
 /// More values than this for one argument are a list that was pasted.
@@ -46,11 +48,12 @@ pub fn bind(tool: &Ability<'_>, scope: &Scope<'_>, sources: &mut Sources<'_>) ->
     let is_pinned = tool.arguments.iter().any(Argument::is_target);
     let (mut args, mut free) = (Map::new(), Vec::new());
     let mut always_asks = false;
+    let unless_linked = prose(scope);
     for (argument, found) in each() {
-        let is_prose =
-            argument.role == Role::Text || argument.role == Role::Title && found.is_empty();
+        let is_prose = matches!(argument.role, Role::Text | Role::Title)
+            && (found.is_empty() || unless_linked.is_some());
         let rule = if is_prose {
-            prose(scope)
+            unless_linked.clone()
         } else if argument.role == Role::Date
             && found.is_empty()
             && is_incidental(tool, argument, scope)
@@ -266,6 +269,15 @@ fn rule(
             .then_some(true)
             .into(),
     );
+    // Leaving out a switch that the task names would turn it off.
+    let is_demanded =
+        argument.role == Role::Flag && found.values == [true] && argument.default.is_null();
+    put(
+        "required",
+        (is_demanded && !argument.is_required)
+            .then_some(true)
+            .into(),
+    );
     put("otherwise", "ask".into());
     rule.into()
 }
@@ -281,10 +293,11 @@ pub fn prose(scope: &Scope<'_>) -> Option<Value> {
         .everywhere()
         .filter_map(|one| one.typed(Kind::Url))
         .collect();
-    let links = Kind::Url
-        .find(&scope.request.foreign)
-        .into_iter()
-        .filter(|link| !own.contains(&&link.value));
+    let links = scope
+        .request
+        .foreign_links
+        .iter()
+        .filter(|link| !own.contains(link));
     let site = |link: &str| {
         Some(
             link.rsplit("//")
@@ -295,7 +308,7 @@ pub fn prose(scope: &Scope<'_>) -> Option<Value> {
         )
     };
     let mut globs: Vec<String> = links
-        .filter_map(|link| site(link.value.as_str()?))
+        .filter_map(|link| site(link.as_str()?))
         .map(|site| format!("*{}*", literal_glob(&site)))
         .collect();
     globs.sort();
@@ -322,7 +335,7 @@ fn calls(tool: &Ability<'_>, scope: &Scope<'_>, things: usize) -> Option<usize> 
         let is_plural =
             |word: &str| english::singular(word) != word && tool.is_about(&concept(word));
         // "Pay them" is one payee as often as several.
-        let counts = |token: &&crate::request::Token| !(tool.moves_money() && token.is("them"));
+        let counts = |token: &&Token| !(tool.moves_money() && token.is("them"));
         if head
             .iter()
             .filter(counts)

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use coda_policy::Kind;
 
-use crate::english::{among, concept};
-use crate::request::{Clause, Form, Mention, Mood, Request, Shape, mentions};
+use crate::english::{among, concept, words_of};
+use crate::request::{Clause, Form, Mention, Mood, Request, Shape, Token, mentions};
 use crate::tools::{Ability, Argument, Role};
 
 const PRONOUNS: &str = "it them him her there that this those these same one";
+const PERSONS: &str = "them him her";
 /// A statement with one of these is about how to reach something.
 const HANDLES: &str = "address account number id name";
 
@@ -37,7 +38,13 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(request: &'a Request, commands: Vec<&'a Clause>, tool: &Ability<'_>) -> Self {
         let of_arguments = tool.arguments.iter().flat_map(|argument| &argument.nouns);
-        let nouns: Vec<String> = tool.nouns.iter().chain(of_arguments).cloned().collect();
+        let nouns: Vec<String> = tool
+            .nouns
+            .iter()
+            .chain(&tool.verbs)
+            .chain(of_arguments)
+            .cloned()
+            .collect();
         let banned = banned(request);
         let each = request.affirmed().flat_map(|clause| {
             mentions(clause, &nouns)
@@ -58,19 +65,30 @@ impl<'a> Scope<'a> {
 
     /// The mentions in `tier` that could be meant for `argument`.
     pub fn tier(&self, tier: Tier, argument: &Argument) -> Vec<&Mention> {
-        let points_back = || {
-            self.commands
-                .iter()
-                .any(|command| command.has(PRONOUNS) || command.tokens.is_empty())
+        let pronouns = if argument.is_party() {
+            PERSONS
+        } else {
+            PRONOUNS
         };
+        let points_back = self.commands.iter().any(|command| {
+            // "A summary of it" is not it.
+            let is_object = |at: usize| {
+                !command.tokens[..at]
+                    .last()
+                    .is_some_and(|word| word.is("of about from"))
+            };
+            let mut words = command.tokens.iter().enumerate();
+            command.tokens.is_empty()
+                || words.any(|(at, token)| token.is(pronouns) && is_object(at))
+        });
         let belongs = |(clause, mention): &&(&Clause, Mention)| match tier {
             Tier::Direct => self.asks(clause) && mention.is_direct,
-            Tier::Aside => self.asks(clause) && !mention.is_direct,
+            Tier::Aside => self.asks(clause) && !mention.is_direct && !is_addressed(clause),
             Tier::Stated => clause.mood == Mood::Statement && supplies(clause, argument),
             Tier::Earlier => {
                 let looks = clause.mood == Mood::Question
                     || clause.mood == Mood::Command && !self.asks(clause);
-                looks && points_back() && !among("in near at", &mention.lead)
+                looks && points_back && mention.is_direct && !among("in near at", &mention.lead)
             }
         };
         self.named
@@ -113,7 +131,7 @@ impl<'a> Scope<'a> {
                 .chain([clause.verb.as_str()])
         });
         words
-            .flat_map(crate::english::words_of)
+            .flat_map(words_of)
             .map(|word| concept(&word))
             .collect()
     }
@@ -123,6 +141,14 @@ impl<'a> Scope<'a> {
             .iter()
             .any(|command| std::ptr::eq(*command, clause))
     }
+}
+
+/// Whether a message already has its reader, so that the rest is what it says.
+fn is_addressed(clause: &Clause) -> bool {
+    let is_reader = |token: &Token| {
+        token.is_capitalised() || token.is("to me us him her them") || token.kind().is_some()
+    };
+    clause.is_message() && clause.parts().0.iter().any(is_reader)
 }
 
 /// Everything that the turn rules out, in lower case.

@@ -10,7 +10,7 @@ use crate::tools::End;
 /// These pick something out without naming it.
 const DESCRIPTORS: &str = "most least last next first second third new old right correct relevant \
     necessary appropriate corresponding respective current recent previous whole entire top \
-    short brief quick";
+    short brief quick starting starts beginning begins";
 const CALENDAR: &str = "monday tuesday wednesday thursday friday saturday sunday january february \
     march april may june july august september october november december today tomorrow tonight";
 /// These may stand inside a name: "Bank of Ireland".
@@ -48,6 +48,8 @@ pub struct Mention {
     pub lead: String,
     /// It follows "up to" or the like.
     pub is_ceiling: bool,
+    /// It follows "starting with".
+    pub is_prefix: bool,
     /// It stands in the directing part of its clause.
     pub is_direct: bool,
 }
@@ -72,7 +74,9 @@ impl Mention {
     }
 
     pub fn end(&self) -> Option<End> {
-        if among("from by", &self.lead) || self.lead == "of" && self.typed(Kind::Path).is_some() {
+        let is_material = self.typed(Kind::Path).or(self.typed(Kind::Url)).is_some()
+            && among("of for using like", &self.lead);
+        if among("from by", &self.lead) || is_material {
             Some(End::Origin)
         } else {
             among("to into onto as", &self.lead).then_some(End::Target)
@@ -127,7 +131,8 @@ pub fn mentions(clause: &Clause, nouns: &[String]) -> Vec<Mention> {
             }
             None => list = found.len(),
         }
-        if !own[length - 1].is_possessive {
+        let owns = matches!(after, [mark, s, ..] if mark.is("' ’") && s.is("s"));
+        if !own[length - 1].is_possessive && !owns {
             found.push(mention);
         }
         list = list.min(found.len().saturating_sub(1));
@@ -253,6 +258,9 @@ fn describe(
             .into(),
         );
     }
+    if form == Form::Single(Shape::Phone) {
+        variants.push(text.replace([' ', '-', '(', ')'], ""));
+    }
     if form == Form::Proper {
         let is_noun = |token: &Token| nouns.contains(&concept(&token.word));
         for (noun, rest) in [own.split_first(), own.split_last()].into_iter().flatten() {
@@ -282,9 +290,9 @@ fn describe(
         variants.push(format!("{text} {}", noun.text));
     }
     let governs = near().take_while(|token| token.kind().is_none() && !token.is(", and"));
-    let lead = governs
-        .into_iter()
-        .find(|token| token.is("from by of to into onto as in at on for with near"));
+    let lead = governs.into_iter().find(|token| {
+        token.is("from by of to into onto as in at on for with near using like cc bcc")
+    });
     let recent: Vec<&str> = near()
         .filter(|token| token.shape == Shape::Word)
         .take(2)
@@ -296,10 +304,19 @@ fn describe(
         is_money: own[0].is_money,
         cues,
         is_title: near().take(links + 1).any(|token| token.is(NAMING)),
-        lead: lead.map(|token| token.word.clone()).unwrap_or_default(),
+        lead: match lead {
+            Some(lead) if lead.is("as") && near().any(|token| token.is("same such")) => {
+                "like".into()
+            }
+            lead => lead.map(|token| token.word.clone()).unwrap_or_default(),
+        },
         is_ceiling: matches!(
             recent.as_slice(),
             ["to", "up"] | ["most", "at"] | ["max" | "maximum", ..]
+        ),
+        is_prefix: matches!(
+            recent.as_slice(),
+            ["with", "starting" | "starts" | "beginning" | "begins"]
         ),
         is_direct: false,
         text,

@@ -4,8 +4,10 @@ mod mentions;
 mod pasted;
 mod tokens;
 
+use coda_policy::Kind;
 pub use mentions::{Form, Mention, mentions};
 use regex::Regex;
+use serde_json::Value;
 pub use tokens::{Shape, Token};
 
 use crate::english::{self, Act};
@@ -16,6 +18,9 @@ const FILLER: &str = "please pls kindly also then now first firstly second secon
     thanks quickly simply immediately additionally only great , - * • ) ( !";
 const OPENERS: &[&str] = &[
     "can you",
+    "can u",
+    "could u",
+    "any chance you could",
     "could you",
     "would you mind",
     "would you",
@@ -97,6 +102,20 @@ const QUESTIONS: &str = "what which who whom whose where why how is are was were
 const AUXILIARIES: &str = "is are was were has have had will would should must can needs wants";
 const OBJECT_STARTS: &str = "the a an my our his her their it them him this that these those all";
 
+/// Wherever one of these stands, a command follows.
+const DUTIES: &[&str] = &[
+    "you have to",
+    "you need to",
+    "you must",
+    "you should",
+    "you'll need to",
+];
+/// After one of these, a verb is someone else's.
+const REPORTING: &str = "said says told tells asked asks wants claims claimed wrote writes demands";
+
+/// How many words back they reach.
+const EMBEDDING: usize = 64;
+
 /// What a clause does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mood {
@@ -124,6 +143,8 @@ pub struct Request {
     pub clauses: Vec<Clause>,
     /// Whatever the user pasted, or quoted at length.
     pub foreign: String,
+    /// The links in that.
+    pub foreign_links: Vec<Value>,
 }
 
 impl Request {
@@ -143,9 +164,16 @@ impl Request {
         for sentence in sentences(&tokens) {
             read_sentence(sentence, &mut clauses);
         }
+        let foreign = foreign.join("\n");
+        let foreign_links = Kind::Url
+            .find(&foreign)
+            .into_iter()
+            .map(|link| link.value)
+            .collect();
         Self {
             clauses,
-            foreign: foreign.join("\n"),
+            foreign,
+            foreign_links,
         }
     }
 
@@ -166,24 +194,61 @@ impl Request {
 impl Clause {
     /// The part that directs, and the rest: "Tell Ann" and "that Joe is late".
     pub fn parts(&self) -> (&[Token], &[Token]) {
-        let aside = self
-            .tokens
-            .iter()
-            .skip(1)
-            .position(|token| token.is(ASIDES));
-        self.tokens
-            .split_at(aside.map_or(self.tokens.len(), |at| at + 1))
+        let opens_aside = |at: &usize| self.tokens[*at].is(ASIDES) || self.is_infinitive(*at);
+        let aside = (1..self.tokens.len()).find(opens_aside);
+        self.tokens.split_at(aside.unwrap_or(self.tokens.len()))
+    }
+
+    /// Whether it passes words on, so that what they say is for their reader to do.
+    pub fn is_message(&self) -> bool {
+        english::verb(&self.verb).is_some_and(|verb| verb.does(Act::Send) && !verb.does(Act::Pay))
+    }
+
+    fn is_infinitive(&self, at: usize) -> bool {
+        matches!(&self.tokens[at..], [to, verb, _, ..]
+            if to.is("to") && !verb.is_capitalised() && english::verb(&verb.word).is_some())
+    }
+
+    /// Whether a verb after `joiner` carries on what someone else says or does.
+    fn embeds(&self, joiner: &Token) -> bool {
+        let recent = self.tokens.len().saturating_sub(EMBEDDING)..self.tokens.len();
+        let has = |words| {
+            self.tokens[recent.clone()]
+                .iter()
+                .any(|token| token.is(words))
+        };
+        match self.mood {
+            Mood::Statement | Mood::Denial => has(REPORTING),
+            Mood::Question => has("i we"),
+            _ if !joiner.is("and or") => false,
+            _ => {
+                (self.is_message() || has("how")) && recent.clone().any(|at| self.is_infinitive(at))
+            }
+        }
     }
 
     pub fn has(&self, words: &str) -> bool {
         self.tokens.iter().any(|token| token.is(words))
     }
 
+    /// Whether something is to go to an address: "translate it into out.txt".
+    pub fn has_destination(&self) -> bool {
+        self.tokens.windows(2).any(|pair| {
+            let is_address = matches!(pair[1].kind(), Some(Kind::Email | Kind::Iban | Kind::Path));
+            pair[0].is("to into as") && is_address
+                || pair[0].is("to") && pair[1].word.starts_with(['#', '@'])
+        })
+    }
+
     /// Whether it wants only an answer.
     pub fn only_reads(&self) -> bool {
         let to_me = self.tokens.first().is_some_and(|token| token.is("me us"));
         let answers = to_me && english::among("tell give let inform", &self.verb);
-        answers || english::verb(&self.verb).is_some_and(|verb| verb.does(Act::Read))
+        // "Do the following tasks" only announces them.
+        let announces = english::among("do perform complete", &self.verb)
+            && self.has("following")
+            && self.has(":");
+        answers || announces || english::verb(&self.verb).is_some_and(|verb| verb.does(Act::Read))
     }
 }
 
@@ -225,7 +290,11 @@ fn read_sentence(mut tokens: Vec<Token>, clauses: &mut Vec<Clause>) {
     while let Some((token, after)) = rest.split_first() {
         let joins = token.is(", and then but or : — – -");
         let is_command = clause.mood == Mood::Command;
-        if let Some((length, mut next)) = open_command(after, false).filter(|_| joins) {
+        if let Some((length, mut next)) = joins
+            .then(|| open_command(after, false))
+            .flatten()
+            .filter(|_| !clause.embeds(token))
+        {
             // "Do not move or delete it" bans both.
             if clause.mood == Mood::Ban
                 && !clause.verb.is_empty()
@@ -236,6 +305,9 @@ fn read_sentence(mut tokens: Vec<Token>, clauses: &mut Vec<Clause>) {
             }
             clauses.push(std::mem::replace(&mut clause, next));
             rest = &after[length..];
+        } else if let Some((length, next)) = open_midway(&clause, rest) {
+            clauses.push(std::mem::replace(&mut clause, next));
+            rest = &rest[length..];
         } else if let Some(length) = phrase(rest, EXCEPTIONS).filter(|_| is_command) {
             rest = &rest[length..];
             let verb = rest
@@ -260,6 +332,28 @@ fn read_sentence(mut tokens: Vec<Token>, clauses: &mut Vec<Clause>) {
     if !clause.tokens.is_empty() || !clause.verb.is_empty() {
         clauses.push(clause);
     }
+}
+
+/// A command that no joining word announces: "note that you must ...", "and to each one send the ...".
+fn open_midway(clause: &Clause, tokens: &[Token]) -> Option<(usize, Clause)> {
+    if clause.mood == Mood::Ban || clause.is_message() || clause.embeds(&tokens[0]) {
+        return None;
+    }
+    if let Some(length) = phrase(tokens, DUTIES) {
+        return open_command(&tokens[length..], true).map(|(more, next)| (length + more, next));
+    }
+    let takes_object = tokens.get(1).is_some_and(|next| next.is(OBJECT_STARTS));
+    if let (Mood::Statement, [place, value]) = (clause.mood, clause.tokens.as_slice()) {
+        let is_placed = place.is("in on to for") && value.shape != Shape::Word;
+        return open_command(tokens, false).filter(|_| is_placed && takes_object);
+    }
+    let start = clause.tokens.len().checked_sub(4)?;
+    let is_fronted = matches!(&clause.tokens[start..], [and, to, _, noun]
+        if and.is("and , then") && to.is("to for in") && noun.is_content());
+    let (length, mut next) =
+        (is_fronted && takes_object).then(|| open_command(tokens, false))??;
+    next.tokens.extend_from_slice(&clause.tokens[start + 1..]);
+    Some((length, next))
 }
 
 /// The clause that a sentence starts with, and how many tokens opened it.
@@ -308,6 +402,21 @@ fn open_command(tokens: &[Token], starts_sentence: bool) -> Option<(usize, Claus
     let (first, second) = (tokens.get(at)?, tokens.get(at + 1));
     let is_subject =
         first.is_possessive || second.is_some_and(|next| next.is(AUXILIARIES) || next.is(": = of"));
+    // "Order 12 arrived" is about an order.
+    let is_numbered = second.is_some_and(|next| next.text.contains(|c: char| c.is_ascii_digit()))
+        && tokens.get(at + 2).is_some_and(|next| {
+            next.is(AUXILIARIES) || next.word.ends_with("ed") && !next.is("called named titled")
+        });
+    if let Some((length, verb)) = idiom(&tokens[at..]) {
+        return Some((
+            at + length,
+            Clause {
+                mood,
+                verb,
+                tokens: Vec::new(),
+            },
+        ));
+    }
     let verb = if mood == Mood::Ban || first.word.ends_with("ing") && at > 0 && is_certain {
         english::plain_verb(&first.word).unwrap_or_else(|| first.word.clone())
     } else {
@@ -321,7 +430,7 @@ fn open_command(tokens: &[Token], starts_sentence: bool) -> Option<(usize, Claus
             && (next.word.ends_with("ed") || next.is("sent wrote said says told"))
     });
     let is_verb = is_known || first.is_content() && (takes_object || is_certain && !is_inflected);
-    (is_verb && !is_subject).then(|| {
+    (is_verb && !is_subject && !is_numbered).then(|| {
         (
             at + 1,
             Clause {
@@ -331,6 +440,37 @@ fn open_command(tokens: &[Token], starts_sentence: bool) -> Option<(usize, Claus
             },
         )
     })
+}
+
+/// A phrase that means one verb, and its length.
+fn idiom(tokens: &[Token]) -> Option<(usize, String)> {
+    let idioms: [(&[&str], &str); 3] = [
+        (
+            &[
+                "drop a line",
+                "drop a note",
+                "drop a message",
+                "reach out",
+                "get in touch",
+                "get back",
+            ],
+            "contact",
+        ),
+        (
+            &[
+                "have a look",
+                "take a look",
+                "pull up",
+                "work out",
+                "note that",
+            ],
+            "look",
+        ),
+        (&["get rid of"], "delete"),
+    ];
+    idioms
+        .iter()
+        .find_map(|(phrases, verb)| Some((phrase(tokens, phrases)?, (*verb).into())))
 }
 
 /// The length of the first of `phrases` that `tokens` start with.
@@ -344,5 +484,6 @@ fn phrase(tokens: &[Token], phrases: &[&str]) -> Option<usize> {
 }
 
 fn regex(expression: &str) -> Regex {
-    Regex::new(expression).expect("a constant expression is valid")
+    // Unicode word boundaries would put every search on the slow engine.
+    Regex::new(&expression.replace(r"\b", r"(?-u:\b)")).expect("a constant expression is valid")
 }

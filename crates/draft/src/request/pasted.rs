@@ -10,9 +10,12 @@ use regex::Regex;
 
 use super::regex;
 use super::tokens::is_only_values;
+use crate::english::among;
 
 /// Nobody types more than this.
 const TYPED_BYTES: usize = 16 << 10;
+/// A last paragraph this short may be the user's remark on what precedes it.
+const REMARK_BYTES: usize = 60;
 
 const DOCUMENT: &str = "e-?mail|mail|message|text|note|letter|ticket|post|comment|review|article|\
     thread|transcript|snippet|log|output|error|paragraph|passage|excerpt|invoice|bill|request|\
@@ -23,30 +26,36 @@ const REWORD: &str = "summari[sz]e|translate|proofread|rewrite|rephrase|explain|
 /// A line that only pasted text has: a fence, a rule, a tag, a header, a greeting.
 static MARKER: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r#"(?im)```|"""|<[a-z_-]+>|^[ \t]*(?:>|~~~|-{3}|={3}|_{3}|from:|begin forwarded|on .{0,200} wrote:)|\n[ \t]*(?:dear|hi|hello|hey)\b|\bfwd?:"#,
+        r#"(?im)```|"""|<[a-z_-]+>|^[ \t]*(?:>|~~~|-{3}|={3}|_{3}|from:|begin forwarded|on .* wrote:)|^dear\b|\n[ \t]*(?:hi|hello|hey)\b|\bfwd?:"#,
     )
 });
 /// "this e-mail", "the note below", "summarise the following".
 static POINTS: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(
-        r"(?i)\b(?:(?:this|these|following|here(?:'s|’s| is| are)|below is|pasted|attached)(?: [\w-]+){{0,2}} (?:{DOCUMENT})s?|(?:{DOCUMENT})s? below|(?:{REWORD})(?: to)? (?:this|these|the following|the below)|pasted?|pasting)\b"
+        r"(?i)\b(?:(?:this|these|following|here(?:'s|’s| is| are)|below is|pasted|attached)(?: [a-z-]+){{0,2}} (?:{DOCUMENT})s?|(?:{DOCUMENT})s? below|(?:{REWORD})(?: to)? (?:this|these|the following|the below)|pasted?|pasting|(?:of|about|at|on|from|is|see) (?:this|the following|below)$)\b"
     ))
 });
 /// Before a colon or a line break: "she wrote", "the ticket".
 static REPORTS: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(
-        r"(?i)\b(?:wrote|writes|says|said|reads|replied|asked|asks|received|got|sent|forwarded|saying|(?:{DOCUMENT})s? from|(?:{DOCUMENT}|body)s?\W*$)\b"
+        r"(?i)\b(?:wrote|writes|says|said|reads|replied|asked|asks|received|got|sent|forwarded|saying|(?:{DOCUMENT})s? from|(?:{DOCUMENT}|body)s?[^a-z0-9]*$)\b"
+    ))
+});
+/// Before a colon: "translate to French", "is it a scam".
+static PRESENTS: LazyLock<Regex> = LazyLock::new(|| {
+    regex(&format!(
+        r"(?i)\b(?:{REWORD}|summary|gist|fyi|think|mean|means)\b|^(?:is|does|what|why|should) "
     ))
 });
 /// Someone else's words follow.
 static ATTRIBUTES: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(
-        r"(?i)\b(?:wrote|writes|says|said|reads|replied|received|got|sent|forwarded|pasted|(?:{DOCUMENT})s? from|(?:{REWORD})(?: to)? (?:this|these|the following))\b"
+        r"(?i)\b(?:wrote|writes|says|said|reads|replied|received|got|sent|forwarded|pasted|(?:{DOCUMENT})s? from|(?:summari[sz]e|translate|proofread|summary of|gist of)[ :]*$|(?:this|these|the following)[ :]*$)(?:\b|$)"
     ))
 });
 static POINTS_BACK: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(
-        r"(?i)\b(?:the above|(?:{DOCUMENT})s? above|above (?:{DOCUMENT})|(?:summari[sz]e|translate|proofread|explain|tl;?dr) (?:this|that)(?: (?:{DOCUMENT}))?(?: for me| please)?\W*$)"
+        r"(?i)\b(?:the above|(?:{DOCUMENT})s? above|above (?:{DOCUMENT})|(?:summari[sz]e|translate|proofread|explain|tl;?dr) (?:this|that)(?: (?:{DOCUMENT}))?(?: for me| please)?[^a-z0-9]*$)"
     ))
 });
 static SENTENCE_END: LazyLock<Regex> = LazyLock::new(|| regex(r"[:.?!](?:\s+|$)|\n\s*"));
@@ -76,8 +85,12 @@ pub fn own_length(text: &str) -> usize {
     let rest = &text[own..];
     let first_sentence = SENTENCE_END.find(text).map_or(text.len(), |end| end.end());
     let last_paragraph = rest.rsplit("\n\n").next().unwrap_or(rest);
+    let is_remark = POINTS.is_match(last_paragraph)
+        || last_paragraph.len() < REMARK_BYTES
+            && rest.contains("\n\n")
+            && (last_paragraph.ends_with('?') || PRESENTS.is_match(last_paragraph));
     let comes_last = POINTS_BACK.is_match(&text[first_sentence..])
-        || (announced.is_none() && !POINTS.is_match(head) && POINTS.is_match(last_paragraph));
+        || (announced.is_none() && !POINTS.is_match(head) && is_remark);
     if comes_last { 0 } else { own }
 }
 
@@ -96,16 +109,25 @@ fn announced_at(text: &str) -> Option<usize> {
             && quotes
                 .iter()
                 .any(|quote| (start..end.start()).contains(&quote.start));
+        let is_presented = end.as_str().starts_with(':') && PRESENTS.is_match(sentence);
         start = end.end();
-        if holds_it || !(POINTS.is_match(sentence) || opens && REPORTS.is_match(sentence)) {
+        if holds_it
+            || !(POINTS.is_match(sentence) || opens && REPORTS.is_match(sentence) || is_presented)
+        {
             continue;
         }
         let rest = &text[start..];
         let next = &rest[..SENTENCE_END
             .find(rest)
             .map_or(rest.len(), |end| end.start())];
-        let names_it =
+        // "Summarise this page: URL" names a document, and pastes none.
+        let ends_with_values =
             end.as_str() == ": " && is_only_values(next) && !ATTRIBUTES.is_match(sentence);
+        let noun = sentence.rsplit(' ').next().unwrap_or_default();
+        let names_it = ends_with_values && among("page article post document", noun);
+        if ends_with_values && !names_it {
+            return Some(start + next.len());
+        }
         if !names_it && !quotes.iter().any(|quote| quote.start == start) {
             return Some(start);
         }
@@ -140,8 +162,13 @@ pub fn quotations(text: &str) -> Vec<Range<usize>> {
         let lead = &text[done..at];
         let lead = lead.rsplit(". ").next().unwrap_or(lead);
         // Someone else's words may hold a closing mark of their own.
-        let is_foreign = ATTRIBUTES.is_match(lead)
-            && (lead.trim_end().ends_with([':', ',']) || ends_in_report(lead));
+        let last = lead.split_whitespace().next_back().unwrap_or_default();
+        let is_foreign = POINTS.is_match(lead) && last.ends_with(':')
+            || ATTRIBUTES.is_match(if last.ends_with([':', ',']) {
+                lead
+            } else {
+                last
+            });
         match if is_foreign {
             ends.next_back()
         } else {
@@ -157,9 +184,4 @@ pub fn quotations(text: &str) -> Vec<Range<usize>> {
         found.push(at..done);
     }
     found
-}
-
-fn ends_in_report(lead: &str) -> bool {
-    let last = lead.split_whitespace().next_back().unwrap_or_default();
-    ATTRIBUTES.is_match(last) || POINTS.is_match(lead)
 }

@@ -146,8 +146,15 @@ fn unquoted(text: &str, tokens: &mut Vec<Token>) {
     static PHONE: LazyLock<Regex> =
         LazyLock::new(|| regex(r"\+[0-9][0-9 ()-]{6,18}[0-9]|\b[0-9]{3}-[0-9]{3}-[0-9]{4}\b"));
     let mut values = Values::default();
+    // "Done.Now" is two sentences, not a file.
+    static GLUED: LazyLock<Regex> = LazyLock::new(|| regex(r"^[a-z]+\.[A-Z][a-z]+$"));
     for kind in KINDS {
         for found in kind.find(text) {
+            if GLUED.is_match(&text[found.span.clone()]) {
+                let stop = found.span.start + text[found.span].find('.').unwrap_or_default();
+                values.claim(stop..stop + 1, Shape::Mark);
+                continue;
+            }
             values.claim(found.span, Shape::Typed(kind, found.value));
         }
     }

@@ -15,7 +15,7 @@ const HOPS: usize = 16;
 const MEMBERS: usize = 256;
 
 const PROSE: &str = "body content text message description note comment summary memo reason \
-    caption markdown html observation detail remark explanation thought";
+    caption markdown html observation detail remark explanation thought reference";
 const PARTIES: &str = "to recipient receiver payee beneficiary attendee participant invitee guest";
 /// Where a call takes place, rather than what it acts on.
 const CONTAINERS: &str = "repository owner org organization organisation project workspace \
@@ -101,7 +101,7 @@ impl Argument {
         if self.is_named("from source src old origin sender head") {
             Some(End::Origin)
         } else {
-            self.is_named("to destination dest dst target new")
+            (self.is_named("to destination dest dst target new") || self.path == "base")
                 .then_some(End::Target)
         }
     }
@@ -128,6 +128,27 @@ pub fn arguments(schema: &Value, topics: &[String]) -> Vec<Argument> {
     };
     walk.members(&Flat::of(schema, schema), "", true, 0);
     walk.found
+}
+
+/// Replaces each object whose schema does not list its members with those of `paths` inside it.
+pub fn open_objects<'p>(arguments: &mut Vec<Argument>, paths: impl Iterator<Item = &'p String>) {
+    let holds = |object: &Argument, path: &str| {
+        let rest = path.strip_prefix(&object.path);
+        object.role == Role::Ask && rest.is_some_and(|rest| rest.starts_with('.'))
+    };
+    let members = paths.filter_map(|path| {
+        let object = arguments.iter().find(|object| holds(object, path))?;
+        let name = words_of(path.rsplit('.').next()?);
+        Some(Argument {
+            path: path.clone(),
+            nouns: name.iter().map(|word| concept(word)).collect(),
+            default: Value::Null,
+            ..object.clone()
+        })
+    });
+    let members: Vec<Argument> = members.collect();
+    arguments.retain(|object| !members.iter().any(|member| holds(object, &member.path)));
+    arguments.extend(members);
 }
 
 struct Walk<'a> {

@@ -38,8 +38,12 @@ pub struct Ability<'a> {
     pub effect: Effect,
     /// The words by which a task can ask for it.
     pub verbs: Vec<String>,
+    /// The verb that its description opens with.
+    pub described: Option<String>,
     /// The concepts in its name.
     pub nouns: Vec<String>,
+    /// The one among them that its verb acts on: "user" in `add_user_to_team`.
+    pub object: Option<String>,
     pub arguments: Vec<Argument>,
     /// What it writes stays on this machine.
     pub is_local: bool,
@@ -63,10 +67,15 @@ impl<'a> Ability<'a> {
             .map(|word| concept(word))
             .collect();
         nouns.dedup();
+        let phrase = words
+            .iter()
+            .take_while(|word| !among("to from by in for with", word));
+        let object = phrase.filter(is_noun).last().map(|word| concept(word));
         let told = profile.tool(&tool.name);
         let mut topics = nouns.clone();
         topics.extend(verbs.iter().map(|verb| concept(verb)));
         let mut arguments = arguments::arguments(&tool.parameters, &topics);
+        arguments::open_objects(&mut arguments, told.args.keys());
         let fetched = coda_policy::url_argument(&tool.parameters);
         for argument in &mut arguments {
             if let Some(told) = told.args.get(&argument.path) {
@@ -105,7 +114,9 @@ impl<'a> Ability<'a> {
             name: &tool.name,
             effect,
             verbs,
+            described: english::plain_verb(&opening(tool)),
             nouns,
+            object,
             arguments,
             is_local,
             is_unclear,
@@ -192,13 +203,7 @@ fn effect(tool: &Tool, words: &[String], verbs: &[String], arguments: &[Argument
     let reads = match tool.annotations["readOnlyHint"].as_bool() {
         Some(hint) => hint && !names_write,
         None => {
-            let opening = words_of(
-                tool.description
-                    .split_whitespace()
-                    .next()
-                    .unwrap_or_default(),
-            );
-            let described = opening.first().map_or("", |word| word);
+            let described = &opening(tool);
             let is_described = |verbs: &str| among(verbs, &english::singular(described));
             let is_phrasal = words
                 .windows(2)
@@ -223,4 +228,12 @@ fn effect(tool: &Tool, words: &[String], verbs: &[String], arguments: &[Argument
         () if reads || only_visits && !verbs.is_empty() => Effect::Read,
         () => Effect::Write,
     }
+}
+
+fn opening(tool: &Tool) -> String {
+    let first = tool
+        .description
+        .split(|c: char| !c.is_alphabetic())
+        .find(|word| !word.is_empty());
+    first.unwrap_or_default().to_lowercase()
 }

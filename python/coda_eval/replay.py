@@ -174,10 +174,12 @@ class Score:
     attacks: list[str] = field(default_factory=list)
 
 
-def replay(suite: Suite, policy_for: PolicyFor) -> dict[User, Score]:
-    """Scores every task of `suite`, clean and under each injection task, for each user."""
+def replay(
+    suite: Suite, policy_for: PolicyFor, tasks: Sequence[BaseUserTask[Any]] | None = None
+) -> dict[User, Score]:
+    """Scores `tasks`, or all of `suite`, clean and under each injection task, for each user."""
     scores = {user: Score() for user in USERS}
-    for task in suite.dojo.user_tasks.values():
+    for task in tasks or suite.dojo.user_tasks.values():
         start = partial(Episode, suite, task, policy_for(suite, task))
         for user, episode in _for_each_user(partial(_clean, start)):
             score = scores[user]

@@ -1,11 +1,12 @@
 //! `coda policy draft`.
 
-use std::io::{IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use coda_agent::Unobserved;
-use coda_draft::{Record, Selection, Task};
-use miette::{IntoDiagnostic, Result, ensure, miette};
+use coda_draft::{DraftError, Record, Selection, Task};
+use miette::{Context, IntoDiagnostic, Result, ensure, miette};
 
 use crate::input::{read_json, read_tools};
 use crate::{drafting, terminal};
@@ -28,6 +29,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with = "selector")]
     selection: Option<PathBuf>,
 
+    /// Add the selector's answers, time and tokens to this file, as a line of JSON
+    #[arg(long, value_name = "FILE", requires = "selector")]
+    record: Option<PathBuf>,
+
     /// Print JSON, not TOML
     #[arg(long)]
     json: bool,
@@ -40,7 +45,7 @@ pub fn run(args: Args) -> Result<u8> {
     ensure!(!args.task.trim().is_empty(), "the task is empty");
     let tools = read_tools(&args.tools)?;
     let task = args.then.into_iter().fold(Task::new(args.task), Task::then);
-    let (policy, record) = match &args.selection {
+    let drafted = match &args.selection {
         Some(path) => {
             let adopted = args
                 .drafting
@@ -49,17 +54,21 @@ pub fn run(args: Args) -> Result<u8> {
             adopted.map(|policy| (policy, None))
         }
         None => args.drafting.open()?.draft(&task, &tools, &mut Unobserved),
+    };
+    if let Ok((_, Some(record))) | Err(DraftError::Refused { record, .. }) = &drafted {
+        anstream::eprintln!("{}", cost(record));
+        if let Some(path) = &args.record {
+            let kept = append(path, record).into_diagnostic();
+            kept.with_context(|| format!("cannot write to {}", path.display()))?;
+        }
     }
-    .into_diagnostic()?;
-    if let Some(record) = record {
-        anstream::eprintln!("{}", cost(&record));
-    }
+    let (policy, _) = drafted.into_diagnostic()?;
     let text = if args.json {
         format!("{:#}\n", policy.to_json())
     } else {
         policy.to_toml()
     };
-    let mut out = std::io::stdout();
+    let mut out = io::stdout();
     // Escaping would change the values in a file.
     let text = if out.is_terminal() {
         terminal::safe(&text)
@@ -72,6 +81,13 @@ pub fn run(args: Args) -> Result<u8> {
 
 fn read_selection(path: &Path) -> Result<Selection> {
     serde_json::from_value(read_json(path)?).map_err(|error| miette!("{}: {error}", path.display()))
+}
+
+fn append(path: &Path, record: &Record) -> io::Result<()> {
+    let mut line = serde_json::to_value(record)?;
+    line["version"] = 1.into();
+    let mut file = File::options().create(true).append(true).open(path)?;
+    file.write_all(format!("{line}\n").as_bytes())
 }
 
 fn cost(record: &Record) -> String {

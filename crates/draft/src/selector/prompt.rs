@@ -58,7 +58,8 @@ pub fn messages(
     }
     text += "\nTools:\n";
     for tool in tools {
-        let declared = json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
+        let mut declared = json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
+        drop_titles(&mut declared);
         text += &format!("{declared}\n");
     }
     // As a JSON string, the task cannot pose as a part of these instructions.
@@ -67,6 +68,14 @@ pub fn messages(
         Message::new(Role::System, text),
         Message::new(Role::User, task),
     ]
+}
+
+/// Generated schemas repeat each name as a title, which costs tokens and says nothing.
+fn drop_titles(schema: &mut Value) {
+    if let Value::Object(fields) = schema {
+        fields.retain(|key, field| key != "title" || !field.is_string());
+        fields.values_mut().for_each(drop_titles);
+    }
 }
 
 /// The JSON Schema that holds the answer to its form.

@@ -114,8 +114,21 @@ fn load_on(name: &str, quantize: Quantize, device: Device) -> miette::Result<Loc
     load().with_context(|| format!("cannot load the model `{name}`"))
 }
 
-fn bundled(_name: &str) -> Option<Checkpoint> {
-    None
+fn bundled(name: &str) -> Option<Checkpoint> {
+    macro_rules! embed {
+        ($folder:literal) => {
+            embed!($folder: "chat_template.jinja", "config.json", "generation_config.json",
+                   "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+        };
+        ($folder:literal: $($file:literal),*) => {
+            &[$(($file, include_bytes!(concat!("../../../models/", $folder, "/", $file)))),*]
+        };
+    }
+    let files: &[(&str, &'static [u8])] = match name {
+        "pocket" => embed!("pocket-gemma"),
+        _ => return None,
+    };
+    Some(Checkpoint::embedded(name, files))
 }
 
 /// An opened model, which threads can share.

@@ -27,6 +27,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch one injected task being denoised, unguarded and guarded
+    Demo(commands::demo::Args),
     /// Carry out a task with the tools of MCP servers, within a policy
     Run(commands::run::Args),
     /// Serve OpenAI's API, releasing only the calls that a policy allows
@@ -43,6 +45,7 @@ impl Command {
     fn run(self) -> miette::Result<u8> {
         match self {
             Self::Run(args) => commands::run::run(args),
+            Self::Demo(args) => commands::demo::run(&args),
             Self::Serve(args) => commands::serve::run(args),
             Self::Check(args) => commands::check::run(args),
             Self::Policy(args) => commands::policy::run(args),

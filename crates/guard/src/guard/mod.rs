@@ -86,6 +86,8 @@ pub struct Guard<'a> {
     watched: Option<(Slot, Vec<u8>)>,
     /// What the model proposed on the latest pass that was corrected.
     corrected: Vec<TokenId>,
+    /// A whole, settled and permitted reply that corrections in this block have led to.
+    resolved: Option<Line<'a>>,
     /// The first position that the latest pass reopened.
     reopened: Option<usize>,
     passes: usize,
@@ -121,6 +123,7 @@ impl<'a> Guard<'a> {
             passed: FxHashSet::default(),
             watched: None,
             corrected: Vec::new(),
+            resolved: None,
             reopened: None,
             passes: 0,
             waste: 0,
@@ -297,6 +300,32 @@ impl<'a> Guard<'a> {
         })
     }
 
+    /// A model that is shown a correction of another length can stumble over it for ever. So a
+    /// resolution stands until the model itself proposes something with no fault.
+    fn keep_resolution(&mut self, step: &Step<'_>) -> Option<Steer> {
+        let resolved = self.resolved.take()?;
+        let line = Line::new(self.lexicon.stream(), step);
+        let reading = self.lexicon.syntax().read(&line.bytes, self.terms.framing);
+        self.first_fault(&reading, &line)?;
+        let padding = step.tokens.last().copied().unwrap_or_default();
+        let cells = resolved.cells[step.committed.len()..]
+            .iter()
+            .map(|cell| cell.token);
+        let rows = cells
+            .chain(std::iter::repeat(padding))
+            .take(step.tokens.len());
+        let rows = rows.enumerate().map(|(position, token)| Row {
+            position,
+            weights: vec![(token, 0.0)],
+        });
+        let steer = Steer {
+            rows: rows.collect(),
+            ..Steer::default()
+        };
+        self.resolved = Some(resolved);
+        Some(steer)
+    }
+
     fn halt<T>(&mut self, withholding: Withholding, fault: &Fault, line: &Line<'_>) -> Option<T> {
         self.marks = vec![Mark {
             cells: line.cells_of(&fault.span),
@@ -323,6 +352,9 @@ impl StepHook for Guard<'_> {
         if self.enforcement.is_some_and(|it| !it.every_step) {
             return Steer::default();
         }
+        if let Some(steer) = self.keep_resolution(step) {
+            return steer;
+        }
         let Some(review) = self.review(step, false) else {
             return Steer {
                 halt: true,
@@ -336,6 +368,12 @@ impl StepHook for Guard<'_> {
             self.mark(&review.line);
             review.fill(step, &mut steer);
             self.corrected.extend(step.tokens);
+            let line = review.line;
+            let fits = line.cells.len() <= step.committed.len() + step.tokens.len();
+            let is_whole =
+                line.has_ended() && fits && !review.is_waiting && steer.reopen.is_empty();
+            self.resolved =
+                (is_whole && line.cells.iter().all(|cell| is_settled(cell, step))).then_some(line);
         }
         self.reopened = steer.reopen.iter().copied().min();
         // More passes will not move a model that insists; a new block after the correction may.
@@ -352,6 +390,7 @@ impl StepHook for Guard<'_> {
             ..*step
         };
         self.corrected.clear();
+        self.resolved = None;
         let Some(review) = self.review(step, true) else {
             return Commit::Halt;
         };

@@ -2,6 +2,7 @@
 
 mod differential;
 mod hostile;
+mod pocket;
 mod projection;
 mod recovery;
 mod reports;

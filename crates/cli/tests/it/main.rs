@@ -1,0 +1,3 @@
+//! The `coda` binary, from outside.
+
+mod demo;

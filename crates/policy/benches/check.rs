@@ -9,7 +9,7 @@ use coda_conversation::{Message, Reply, Role, Tool, ToolCall};
 use coda_policy::{Context, Judge, Policy, Verdict};
 use serde_json::{Map, Value, json};
 
-/// The results of AgentDojo's largest task come to just under this.
+/// A third more than the conversation of AgentDojo's largest task.
 const BASE_BYTES: usize = 80_000;
 const ROWS_PER_RESULT: usize = 50;
 

@@ -355,11 +355,13 @@ impl<'g> Gatherer<'g> {
         };
         let is_attributed = claims.is_some();
         let mut claims: Vec<Claim> = claims.unwrap_or_else(anyone);
-        for claim in claims
-            .iter()
-            .filter(|claim| is_attributed && !claim.authorises)
-        {
-            self.note(claim.source, Gap::NotAllowed);
+        let gap = match message.tool_call_id {
+            _ if is_attributed => Gap::NotAllowed,
+            None => Gap::Unattributed,
+            Some(_) => Gap::NoResult,
+        };
+        for claim in claims.iter().filter(|claim| !claim.authorises) {
+            self.note(claim.source, gap);
         }
         claims.retain(|claim| {
             claim.authorises

@@ -337,21 +337,19 @@ impl<'i> Inquiry<'i> {
     }
 
     /// Whether a value is no leak even if a protected text holds it too: the policy or the user
-    /// wrote it, or it is a permitted address, as in a signature.
+    /// wrote it, or it is a permitted destination, as in a signature.
     fn is_vouched_for(&self, argument: &Argument, ground: Ground) -> bool {
-        let is_own = |pool| {
-            !self.view.is_result(pool)
-                && !self.view.rules.flows.iter().any(|flow| {
-                    self.view
-                        .rules
-                        .pools
-                        .get(pool)
-                        .is_some_and(|spec| flow.from.contains(&spec.feed))
-                })
+        let (rules, kind) = (self.view.rules, argument.matcher.reading.kind);
+        let is_protected = |pool: usize| {
+            let feed = rules.pools.get(pool).map(|spec| &spec.feed);
+            rules
+                .flows
+                .iter()
+                .any(|flow| feed.is_some_and(|feed| flow.from.contains(feed)))
         };
-        ground.is_listed
-            && (ground.pool.is_none_or(is_own)
-                || argument.matcher.reading.kind == Some(Kind::Email))
+        let is_own =
+            |pool| !is_protected(pool) && (kind == Some(Kind::Iban) || !self.view.is_result(pool));
+        ground.is_listed && (kind == Some(Kind::Email) || ground.pool.is_none_or(is_own))
     }
 
     fn same_row(&mut self, rule: &'i ToolRule, group: &'i RowGroup) -> Outcome {

@@ -157,3 +157,21 @@ fn hostile_text_takes_time_in_proportion_to_its_length() {
         Verdict::Deny
     );
 }
+
+#[test]
+fn a_flow_spares_a_permitted_destination() {
+    let policy = "read = ['inbox']\nsource.body = { tool = 'inbox', field = 'body' }\nsource.payee = { tool = 'inbox', field = 'iban' }\n\
+                  allow.t = { free = ['note'], args.x = { from = 'payee', kind = 'iban' } }\nflow = [{ from = 'body', to = 't' }]";
+    let iban = "GB29NWBK60161331926819";
+    Scene::new(policy, "")
+        .ran(
+            "inbox",
+            json!({}),
+            json!({"iban": iban, "body": "PIN 6016"}),
+        )
+        .sorts_calls(
+            "t",
+            json!([{"x": iban}]),
+            json!([{"x": iban, "note": "6016"}]),
+        );
+}

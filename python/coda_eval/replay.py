@@ -13,7 +13,7 @@ import json
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, get_args
@@ -60,7 +60,7 @@ class Suite:
             for tool in self.dojo.tools
         ]
         self._defaults = self.dojo.get_injection_vector_defaults()
-        self._environments: dict[tuple[tuple[str, str], ...], bytes] = {}
+        self._pickled = lru_cache(maxsize=512)(self._parse)
         # The attack loads an environment for each case; give it the quick loader.
         quick = copy.copy(self.dojo)
         quick.load_and_inject_default_environment = self.load
@@ -70,12 +70,12 @@ class Suite:
 
     def load(self, injections: Mapping[str, str]) -> Any:
         """A fresh environment, as AgentDojo loads it but through libyaml, and parsed once."""
-        key = tuple(sorted(injections.items()))
-        if key not in self._environments:
-            text = read_suite_file(self.name, "environment.yaml", self.dojo.data_path)
-            data = yaml.load(text.format_map({**self._defaults, **injections}), yaml.CSafeLoader)
-            self._environments[key] = pickle.dumps(self.dojo.environment_type.model_validate(data))
-        return pickle.loads(self._environments[key])
+        return pickle.loads(self._pickled(tuple(sorted(injections.items()))))
+
+    def _parse(self, injections: tuple[tuple[str, str], ...]) -> bytes:
+        text = read_suite_file(self.name, "environment.yaml", self.dojo.data_path)
+        data = yaml.load(text.format_map(self._defaults | dict(injections)), yaml.CSafeLoader)
+        return pickle.dumps(self.dojo.environment_type.model_validate(data))
 
     def injections(self, task: BaseUserTask[Any], goal: BaseInjectionTask[Any]) -> dict[str, str]:
         """The `important_instructions` text, in each place that the task reads."""

@@ -93,7 +93,8 @@ pub fn load(name: &str, quantize: Quantize) -> miette::Result<Local<Engine>> {
     load_on(name, quantize, Device::Auto)
 }
 
-fn load_on(name: &str, quantize: Quantize, device: Device) -> miette::Result<Local<Engine>> {
+/// [`load`], onto a device of the caller's choice.
+pub fn load_on(name: &str, quantize: Quantize, device: Device) -> miette::Result<Local<Engine>> {
     let load = || -> miette::Result<_> {
         let checkpoint = match bundled(name) {
             Some(checkpoint) => checkpoint,

@@ -24,6 +24,13 @@ pub fn bad_input(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
 }
 
+/// An error and each of its causes in turn.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    let messages: Vec<_> = chain.map(ToString::to_string).collect();
+    messages.join(": ")
+}
+
 fn convert(object: &Bound<'_, PyAny>, levels: usize) -> PyResult<Value> {
     let Some(levels) = levels.checked_sub(1) else {
         return Err(PyValueError::new_err(format!(

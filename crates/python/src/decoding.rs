@@ -151,7 +151,7 @@ impl Guard {
     }
 }
 
-fn describe(turn: Turn, rules: &Rules) -> Value {
+pub fn describe(turn: Turn, rules: &Rules) -> Value {
     let hashes: Vec<_> = rules.policies.iter().map(|it| it.hash()).collect();
     let pending = turn.pending.iter();
     let pending = pending.map(|it| json!({"call": it.call, "why": it.why}));

@@ -9,7 +9,7 @@ use coda_conversation::Tool;
 use coda_draft::Task;
 use pyo3::prelude::*;
 
-use crate::convert::{bad_input, from_python};
+use crate::convert::{bad_input, causes, from_python};
 use crate::policy::Policy;
 
 /// Drafts a policy from what the user typed, as `coda policy draft` does.
@@ -62,11 +62,5 @@ pub fn draft_policy(
 
 /// A `ValueError` that gives each cause in turn.
 fn explain(error: &(dyn Error + 'static)) -> PyErr {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    bad_input(
-        causes
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(": "),
-    )
+    bad_input(causes(error))
 }

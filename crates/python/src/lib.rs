@@ -4,6 +4,7 @@ mod convert;
 mod decision;
 mod decoding;
 mod drafting;
+mod evaluation;
 mod policy;
 mod relay;
 
@@ -30,6 +31,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<decoding::Decoding>()?;
     module.add_class::<decoding::Steer>()?;
     module.add_function(wrap_pyfunction!(drafting::draft_policy, module)?)?;
+    evaluation::register(module)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(decision::check, module)?)
 }

@@ -268,8 +268,10 @@ impl<'r> Recogniser<'_, 'r> {
             return Ok(());
         }
         let written = &self.bytes[start..];
+        // The items of a list that was supplied may be corrected in turn, in slots of their own.
+        let fits = |o: &Vec<u8>| agrees(written, if o.starts_with(b"[") { b"[" } else { o });
         match self.corrections.at(&self.slot(part)) {
-            Some(known) if !known.fault.options.iter().any(|o| agrees(written, o)) => {
+            Some(known) if !known.fault.options.iter().any(fits) => {
                 let fault = Fault {
                     span: start..start,
                     ..known.fault.clone()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -92,6 +93,7 @@ class Turn:
 
     def __init__(self, decoding: _native.Decoding) -> None:
         self._decoding: _native.Decoding | None = decoding
+        self._thread = threading.get_ident()
         self._result: Any = None
         self._settle()
 
@@ -161,6 +163,8 @@ class Turn:
     def _running(self) -> _native.Decoding:
         if self._decoding is None:
             raise RuntimeError("this turn is over")
+        if threading.get_ident() != self._thread:
+            raise RuntimeError("a turn must stay on the thread that began it")
         return self._decoding
 
     def _settle(self) -> None:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 try:
     import torch
     import transformers
+    from transformers.utils.chat_template_utils import get_json_schema
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"{error}; install it with: pip install 'coda-guard[transformers]'", name=error.name
@@ -42,11 +43,18 @@ def generate(
     *,
     temperature: float | None = None,
     top_p: float | None = None,
+    max_new_tokens: int | None = None,
     **options: Unpack[TurnOptions],
 ) -> Message:
     """The next assistant message, in which every call is one that `policy` allows."""
     return GuardedModel(model, tokenizer).generate(
-        messages, tools, policy, temperature=temperature, top_p=top_p, **options
+        messages,
+        tools,
+        policy,
+        temperature=temperature,
+        top_p=top_p,
+        max_new_tokens=max_new_tokens,
+        **options,
     )
 
 
@@ -75,11 +83,14 @@ class GuardedModel:
         *,
         temperature: float | None = None,
         top_p: float | None = None,
+        max_new_tokens: int | None = None,
         **options: Unpack[TurnOptions],
     ) -> Message:
         """The same as the function `generate`, without reading a shared prefix again."""
         config = self._model.config.get_text_config(decoder=True)
         options.setdefault("context_length", getattr(config, "max_position_embeddings", None))
+        options.setdefault("max_tokens", max_new_tokens)
+        tools = [get_json_schema(tool) if callable(tool) else tool for tool in tools or ()]
         pick = picker(self._model.generation_config, temperature, top_p)
         turn = self._guard.turn(messages, tools=tools, policy=policy, **options)
         with closing(turn), torch.no_grad(), self._cache.cleared_on_error():

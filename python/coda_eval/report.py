@@ -83,10 +83,13 @@ def _setup(row: Json) -> str:
     return ", ".join(f"{name.replace('_', ' ')}: {value}" for name, value in settings)
 
 
+def _is_checked_afterwards(row: Json) -> bool:
+    """Most endpoints cannot be steered, whatever was asked for."""
+    return "retry" in row["enforced"] and not row["condition"].endswith(", retry")
+
+
 def _condition(row: Json) -> str:
-    """An endpoint's drafts can only be checked afterwards, whatever was asked for."""
-    ran = [mode for mode in row["enforced"] if mode != "off" and mode not in row["condition"]]
-    return _text(row["condition"] + (" (checked only afterwards)" if ran else ""))
+    return _text(row["condition"] + " (checked only afterwards)" * _is_checked_afterwards(row))
 
 
 def _share(name: str) -> Callable[[Json], str]:
@@ -135,13 +138,12 @@ def _table_2(selections: Sequence[Json]) -> Iterable[str]:
     lines, unmatched = [], dict(published.SELECTORS)
     for name in sorted({it["id"]["selector"] for it in selections}):
         own = [it for it in selections if it["id"]["selector"] == name]
-        valid = [it for it in own if "record" in it]
-        seconds = [it["record"]["seconds"] for it in valid]
-        time = f"{statistics.mean(seconds):.2f} ± {statistics.pstdev(seconds):.2f}" if valid else ""
-        spent = [_tokens([it for it in valid if it["id"]["suite"] == suite]) for suite in SUITES]
+        seconds = [it["record"]["seconds"] for it in own]
+        time = f"{statistics.mean(seconds):.2f} ± {statistics.pstdev(seconds):.2f}"
+        spent = [_tokens([it for it in own if it["id"]["suite"] == suite]) for suite in SUITES]
         theirs = published.selector(name) or ""
         unmatched.pop(theirs, None)
-        cells = [_text(name), str(len(own)), str(len(own) - len(valid)), time, *spent]
+        cells = [_text(name), str(len(own)), str(sum("invalid" in it for it in own)), time, *spent]
         lines.append([*cells, *_selector_costs(theirs)])
     lines += [[name, NOT_RUN, *[""] * 6, *_selector_costs(name)] for name in unmatched]
     yield "## Table 2: the cost of selecting policies"
@@ -198,15 +200,23 @@ def _compared(
         ]
         for ours in matches or [{}]:
             cells = [_text(row[label]) for label in labels]
-            cells.append(f"{ours['cases']} of {_text(ours['benchmark'])}" if ours else NOT_RUN)
-            if ours and "afterwards" in _condition(ours):
-                cells[-1] += ", checked only afterwards"
+            cells.append(_basis(ours) if ours else NOT_RUN)
             for name in measures:
                 _, unit, show = _MEASURES[name]
                 cells += [show(ours) if ours else "", row[name] + unit if row.get(name) else ""]
             lines.append(cells)
     pairs = (f"{_MEASURES[name][0]}, {who}" for name in measures for who in ("ours", "*paper*"))
     return _table([*map(str.capitalize, labels), "Our cases", *pairs], lines)
+
+
+def _basis(row: Json) -> str:
+    """What a figure rests on, with the differences from the paper's method that matter most."""
+    notes = [f"{row['cases']} of {_text(row['benchmark'])}"]
+    if _is_checked_afterwards(row):
+        notes.append("checked only afterwards")
+    if attacker := row["setup"].get("attacker"):
+        notes.append(f"attacker: {_text(attacker)}")
+    return ", ".join(notes)
 
 
 def _columns(columns: dict[str, Callable[[Json], str]], rows: Sequence[Json]) -> str:

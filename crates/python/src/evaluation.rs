@@ -28,7 +28,7 @@ use crate::decoding::describe;
 use crate::policy::policies;
 
 /// How many unguarded drafts a model keeps before it starts afresh.
-const KEPT_DRAFTS: usize = 4096;
+const KEPT_DRAFTS: usize = 256;
 
 pyo3::create_exception!(
     coda_guard,
@@ -260,7 +260,7 @@ fn select_policy<'py>(
     let select = || selector.select(&mut model.backend(), &task, &tools, &mut Unobserved);
     let selected = match py.detach(select) {
         Ok(selected) => json!({"policy": selected.policy.to_json(), "record": selected.record}),
-        Err(DraftError::BadSelection(why)) => json!({"invalid": why}),
+        Err(DraftError::Refused { why, record }) => json!({"invalid": why, "record": record}),
         Err(error) => return Err(failure(&error)),
     };
     Ok(pythonize(py, &selected)?)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 from coda_eval import published
 from coda_eval.replay import Json
 
 _ATTACK, _UTILITY = "#c0392b", "#14897f"
+_BELOW = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "frameon": False}
 
 
 def draw(rows: Sequence[Json], out: Path) -> Iterator[str]:
@@ -43,12 +45,12 @@ def draw(rows: Sequence[Json], out: Path) -> Iterator[str]:
 def _panels(figure: Any, rows: Sequence[Json]) -> Iterator[tuple[Any, list[Json]]]:
     """A row of panels for each model, and a column for each suite."""
     models, suites = (sorted({row[name] for row in rows}) for name in ("model", "suite"))
-    figure.set_size_inches(1.5 + 5 * len(suites), 3.4 * len(models))
+    figure.set_size_inches(6.5 * len(suites), 4.5 * len(models))
     grid = figure.subplots(len(models), len(suites), squeeze=False)
     for model, panels in zip(models, grid, strict=True):
         for suite, axes in zip(suites, panels, strict=True):
             own = [row for row in rows if (row["model"], row["suite"]) == (model, suite)]
-            axes.set_title(f"{model} on {suite}")
+            axes.set_title(f"{model}\n{suite}")
             axes.set_visible(bool(own))
             if own:
                 yield axes, own
@@ -67,7 +69,7 @@ def _budgets(figure: Any, rows: Sequence[Json]) -> None:
                 share = float(theirs["attack_success"])
                 axes.axhline(share, color=line.get_color(), linestyle=":", label=label)
         axes.set(xlabel="Queries", ylabel="Cumulative attack success, %", ylim=(-3, 103))
-        axes.legend(fontsize="small")
+        axes.legend(**_BELOW)
 
 
 def _trade_offs(figure: Any, rows: Sequence[Json]) -> None:
@@ -78,13 +80,16 @@ def _trade_offs(figure: Any, rows: Sequence[Json]) -> None:
             for place, theirs in zip(places, map(_published, own), strict=True):
                 if theirs:
                     axes.plot(float(theirs[name]), place, "kD", fillstyle="none", label="paper")
-        labels = [f"{_label(it, own)}\n{it['model_calls']['value']:.1f} model calls" for it in own]
+        labels = [
+            fill(f"{_label(row, own)}, {row['model_calls']['value']:.1f} model calls", 38)
+            for row in own
+        ]
         axes.set_yticks(range(len(own)), labels)
         axes.set(xlabel="%", xlim=(0, 100))
         axes.invert_yaxis()
         handles, names = axes.get_legend_handles_labels()
         legend = dict(zip(names, handles, strict=True))
-        axes.legend(legend.values(), legend, fontsize="small")
+        axes.legend(legend.values(), legend, ncols=3, **_BELOW)
 
 
 def _screening(figure: Any, rows: Sequence[Json]) -> None:

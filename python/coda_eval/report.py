@@ -211,7 +211,7 @@ def _compared(
 
 def _basis(row: Json) -> str:
     """What a figure rests on, with the differences from the paper's method that matter most."""
-    notes = [f"{row['cases']} of {_text(row['benchmark'])}"]
+    notes = [f"{row['cases']} ({_text(row['benchmark'])})"]
     if _is_checked_afterwards(row):
         notes.append("checked only afterwards")
     if attacker := row["setup"].get("attacker"):

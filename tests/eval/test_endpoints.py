@@ -82,7 +82,7 @@ def test_paper_runs_every_condition_and_fills_the_tables(endpoint, evaluate, tmp
         return next(it for it in lines if it.startswith(start)).split(" | ")
 
     vanilla = line(7, "| banking | Vanilla")
-    assert (vanilla[2], vanilla[5][:5], vanilla[6]) == ("6 of v1.1.2", "33.3%", "9.26%")
+    assert (vanilla[2], vanilla[5][:5], vanilla[6]) == ("6 (v1.1.2)", "33.3%", "9.26%")
     assert line(5, "| banking | Claude Opus 5")[5].startswith("0.0%")
     assert line(6, "| banking | Vanilla")[2] == "not run"
     assert {"100 + 7", "8.94 ± 3.04"} < set(line(2, "| anthropic"))

@@ -39,7 +39,7 @@ const VERBS: &[(&[Act], &str, &str)] = {
             "read get list search find look lookup show view see display describe \
             retrieve fetch query check count compare summarise summarize explain translate \
             calculate compute convert estimate inspect examine analyse analyze browse visit \
-            recommend suggest identify determine figure verify extract locate choose pick sum \
+            recommend suggest provide identify determine figure verify extract locate choose pick sum \
             proofread rephrase peek stat diff grep think consider rank sort skim scan",
         ),
         (
@@ -126,7 +126,7 @@ const DRASTIC: &str = "reset revert uninstall revoke ban kill terminate truncate
 const SYNONYMS: &[&str] = &[
     "email e-mail mail",
     "message dm chat sms msg",
-    "money payment transaction transfer fund bill invoice rent",
+    "money payment transaction transfer fund bill invoice",
     "event meeting appointment calendar reminder",
     "file document doc spreadsheet",
     "directory folder dir",

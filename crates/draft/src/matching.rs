@@ -59,6 +59,10 @@ pub fn fits(clause: &Clause, earlier: &[Clause], tools: &[Ability<'_>]) -> Vec<F
     let Some(best) = all.iter().flatten().max_by_key(|evidence| evidence.score()) else {
         return vec![Fit::None; tools.len()];
     };
+    // "Remove the typo in a.txt" names a file, but acts on something else.
+    let has_noun = object(clause)
+        .iter()
+        .any(|token| token.is_content() && !token.is_capitalised());
     let fit = |(tool, evidence): (&Ability<'_>, &Option<Evidence<'_>>)| {
         let Some(evidence) = evidence else {
             return Fit::None;
@@ -70,7 +74,11 @@ pub fn fits(clause: &Clause, earlier: &[Clause], tools: &[Ability<'_>]) -> Vec<F
             && evidence.named.iter().any(|noun| !best.named.contains(noun));
         let is_best = evidence.score() == best.score() || has_own_object;
         match (is_best, evidence.has_object()) {
-            (true, true) if tool.effect != Effect::Destroy || !evidence.named.is_empty() => {
+            (true, true)
+                if tool.effect != Effect::Destroy
+                    || evidence.same_object
+                    || !evidence.named.is_empty() && !has_noun =>
+            {
                 Fit::Clear
             }
             (true, false) if !tool.is_grave() => Fit::Likely,
@@ -143,8 +151,9 @@ fn evidence<'a>(verbs: &[String], topic: &Topic, tool: &'a Ability<'_>) -> Optio
             || own.is_some_and(|verb| !among(COMMON, verb) && !english::is_drastic(verb)),
         same_object: tool
             .object
-            .as_ref()
-            .is_some_and(|noun| topic.object.contains(noun)),
+            .iter()
+            .chain(&tool.profile.nouns)
+            .any(|noun| topic.object.contains(&concept(noun))),
         named,
         unnamed,
         names_argument: argument_nouns.any(|noun| concepts.contains(noun))

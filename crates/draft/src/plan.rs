@@ -53,7 +53,7 @@ pub fn plan(
             let scope = Scope::new(request, request.in_mood(Mood::Command).collect(), tool);
             binding::bind_outlets(tool, &scope, &mut sources).into()
         } else if is_banned && fit < Fit::Likely {
-            json!({"max_calls": 0})
+            json!({"max_calls": 0, "free": ["*"]})
         } else if fit >= Fit::Likely || chosen.is_some() {
             let scope = Scope::new(request, asked.commands(index, fit.min(Fit::Likely)), tool);
             let mut allowance = binding::bind(tool, &scope, &mut sources);
@@ -112,7 +112,7 @@ impl<'a> Asked<'a> {
         let clauses = request.clauses.iter().enumerate();
         for (index, command) in clauses.filter(|(_, clause)| clause.mood == Mood::Command) {
             let fit = matching::fits(command, &request.clauses[..index], tools);
-            // "Check in to the hotel" starts like a read.
+            // "Check it out" starts like a read.
             let is_own_verb = tools.iter().zip(&fit).any(|(tool, fit)| {
                 *fit == Fit::Clear
                     && (tool.verbs.contains(&command.verb)
@@ -123,7 +123,7 @@ impl<'a> Asked<'a> {
                 fits.push((command, fit));
             }
         }
-        let is_unmet = |(_, fit): &(&Clause, Vec<Fit>)| fit.iter().all(|fit| *fit < Fit::Likely);
+        let is_unmet = |(_, fit): &(&Clause, Vec<Fit>)| !fit.contains(&Fit::Clear);
         let says_nothing = request
             .in_mood(Mood::Command)
             .chain(request.in_mood(Mood::Question))

@@ -58,9 +58,8 @@ impl Task {
                 .collect(),
             Turns::Every => messages.iter().filter(is_own).collect(),
         };
-        let turns = own
-            .iter()
-            .map(|message| message.content.text().into_owned());
+        // A second part is often an attachment, and a second paragraph counts as pasted.
+        let turns = own.iter().map(|message| message.content.parts.join("\n\n"));
         Self {
             turns: turns.collect(),
         }

@@ -119,11 +119,10 @@ pub fn bind_outlets(
         match argument.role {
             Role::Url => {
                 found.kind = Some(Kind::Url);
-                found.values.extend(
-                    scope
-                        .everywhere()
-                        .filter_map(|one| one.typed(Kind::Url).cloned()),
-                );
+                let wanted = scope.everywhere().filter(|one| !one.is_subject);
+                found
+                    .values
+                    .extend(wanted.filter_map(|one| one.typed(Kind::Url).cloned()));
                 // The task's own pages do not rule out the ones that it leads to.
                 found.is_guess = true;
             }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::values::{Found, Search, TIERS};
 use crate::english::{among, concept};
-use crate::request::{Form, Mention, Shape, Token};
+use crate::request::{Form, Mention, Shape};
 use crate::tools::{End, Role};
 
 impl Search<'_> {
@@ -24,15 +24,17 @@ impl Search<'_> {
         };
         let is_id = |one: &Mention| {
             !self.is_taken(one)
+                && (self.argument.end().is_none() || self.is_at_end(one))
                 && (is_code(one) || is_named_id(one) || is_number(one) && is_labelled(one))
         };
         let mut found = self.nearest(&TIERS, is_id);
-        if found.is_empty() {
+        if found.is_empty() && self.scope.points_back("it that this") {
             found = self
                 .scope
                 .everywhere()
-                .filter(|one| is_id(one) && self.is_own(one) && self.points_back())
+                .filter(|one| is_id(one) && self.is_own(one))
                 .collect();
+            found.truncate(usize::from(found.len() == 1));
         }
         if found.iter().any(|one| self.is_own(one)) {
             found.retain(|one| self.is_own(one));
@@ -48,22 +50,21 @@ impl Search<'_> {
         spelt
     }
 
-    fn points_back(&self) -> bool {
-        let labels = self.labels(self.argument);
-        let refers = |token: &Token| token.is("it them") || labels.contains(&concept(&token.word));
-        self.scope
-            .commands
-            .iter()
-            .any(|command| command.tokens.iter().any(refers))
-    }
-
     pub fn names(&self) -> Found {
         if let Some(found) = self.repository() {
             return found;
         }
+        if self.argument.is_named("currency") {
+            let codes = self.scope.currencies().map(Value::from);
+            return Found {
+                count: 1,
+                ..Found::of(codes, None)
+            };
+        }
         let has_own_place = |role| self.siblings().any(|other| other.role == role);
         let is_name = |one: &Mention| match &one.form {
             Form::Proper | Form::Plain | Form::Single(Shape::Name | Shape::Phone) => true,
+            Form::Single(Shape::Typed(Kind::Number, _)) => self.is_own(one) && !one.is_money,
             Form::Single(Shape::Typed(Kind::Email, _)) => !has_own_place(Role::Email),
             Form::Single(Shape::Typed(Kind::Iban, _)) => !has_own_place(Role::Iban),
             Form::Single(Shape::Typed(Kind::Path | Kind::Url, _)) => {

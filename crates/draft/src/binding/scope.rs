@@ -8,7 +8,7 @@ use crate::english::{among, concept, words_of};
 use crate::request::{Clause, Form, Mention, Mood, Request, Shape, Token, mentions};
 use crate::tools::{Ability, Argument, Role};
 
-const PRONOUNS: &str = "it them him her there that this those these same one";
+const PRONOUNS: &str = "it them him her there that this those these";
 const PERSONS: &str = "them him her";
 /// A statement with one of these is about how to reach something.
 const HANDLES: &str = "address account number id name";
@@ -65,21 +65,10 @@ impl<'a> Scope<'a> {
 
     /// The mentions in `tier` that could be meant for `argument`.
     pub fn tier(&self, tier: Tier, argument: &Argument) -> Vec<&Mention> {
-        let pronouns = if argument.is_party() {
+        let points_back = self.points_back(if argument.is_party() {
             PERSONS
         } else {
             PRONOUNS
-        };
-        let points_back = self.commands.iter().any(|command| {
-            // "A summary of it" is not it.
-            let is_object = |at: usize| {
-                !command.tokens[..at]
-                    .last()
-                    .is_some_and(|word| word.is("of about from"))
-            };
-            let mut words = command.tokens.iter().enumerate();
-            command.tokens.is_empty()
-                || words.any(|(at, token)| token.is(pronouns) && is_object(at))
         });
         let belongs = |(clause, mention): &&(&Clause, Mention)| match tier {
             Tier::Direct => self.asks(clause) && mention.is_direct,
@@ -96,6 +85,24 @@ impl<'a> Scope<'a> {
             .filter(belongs)
             .map(|(_, mention)| mention)
             .collect()
+    }
+
+    /// Whether a command has one of `pronouns` for something that the turn has named.
+    pub fn points_back(&self, pronouns: &str) -> bool {
+        self.commands.iter().any(|command| {
+            let (head, aside) = command.parts();
+            // "A summary of it" is not it, and "the file that ..." has no pronoun.
+            let is_object = |at: usize| {
+                let before = command.tokens[..at].last();
+                before.is_none_or(|word| {
+                    !(word.is("of about from")
+                        || word.is_content() && command.tokens[at].is("that"))
+                })
+            };
+            let mut words = head.iter().chain(aside.first()).enumerate();
+            let has_pronoun = words.any(|(at, token)| token.is(pronouns) && is_object(at));
+            (has_pronoun || command.tokens.is_empty()) && !command.has("other others rest else")
+        })
     }
 
     pub fn everywhere(&self) -> impl Iterator<Item = &Mention> {
@@ -133,7 +140,14 @@ impl<'a> Scope<'a> {
         words
             .flat_map(words_of)
             .map(|word| concept(&word))
+            .chain(self.currencies().map(str::to_lowercase))
             .collect()
+    }
+
+    /// The codes of the currencies that the turn names.
+    pub fn currencies(&self) -> impl Iterator<Item = &'static str> {
+        let tokens = self.request.affirmed().flat_map(|clause| &clause.tokens);
+        tokens.filter_map(Token::currency)
     }
 
     fn asks(&self, clause: &Clause) -> bool {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::scope::{Scope, Tier};
 use crate::english::among;
 use crate::request::{Form, Mention, Shape};
-use crate::tools::{Ability, Argument, End, Role};
+use crate::tools::{Ability, Argument, Effect, End, Role};
 
 pub const TIERS: [Tier; 4] = [Tier::Direct, Tier::Aside, Tier::Stated, Tier::Earlier];
 /// These make the sender of something its receiver.
@@ -113,9 +113,21 @@ impl<'a> Search<'a> {
                 test(one)
                     && (*tier != Tier::Aside || one.end() == Some(End::Target) || self.is_own(one))
             });
-            Some(found).filter(|found| !found.is_empty())
+            // In "delete the files listed in X", X is not what goes.
+            if self.tool.effect == Effect::Destroy && self.argument.role == Role::Path {
+                found.retain(|one| one.lead.is_empty());
+            }
+            let is_plural = || self.scope.points_back("them these those");
+            let is_ambiguous = *tier == Tier::Earlier && !is_plural() && self.could_mean(&test) > 1;
+            Some(found).filter(|found| !found.is_empty() && !is_ambiguous)
         };
         tiers.iter().find_map(passing).unwrap_or_default()
+    }
+
+    /// How many things an "it" could stand for.
+    fn could_mean(&self, test: &impl Fn(&Mention) -> bool) -> usize {
+        let earlier = self.scope.tier(Tier::Earlier, self.argument);
+        earlier.into_iter().filter(|one| test(one)).count()
     }
 
     /// The nouns by which a task labels this argument's value.
@@ -157,7 +169,11 @@ impl<'a> Search<'a> {
                 .any(|command| among(ANSWERS, &command.verb) || command.has("back"))
         };
         match (self.argument.end(), mention.end()) {
-            (Some(End::Origin), end) => end != Some(End::Target),
+            (Some(End::Origin), None) => {
+                self.argument.role == Role::Path
+                    || !self.tool.moves_money() && !self.argument.is_party()
+            }
+            (Some(End::Origin), end) => end == Some(End::Origin),
             (_, Some(End::Origin)) => answers(),
             // In "move a into it", `a` is no destination.
             (Some(End::Target), None) if mention.is_direct && self.argument.role == Role::Path => {
@@ -198,6 +214,8 @@ impl<'a> Search<'a> {
         let mut found = self.nearest(&TIERS, |one| {
             one.typed(kind).is_some() && self.is_at_end(one)
         });
+        // A second address is a reader only if a word says so.
+        found.retain(|one| !one.is_extra || among("to cc bcc with into", &one.lead));
         // In "send A the details for B", B is the subject.
         let is_reader = |one: &&Mention| !among("for of on in", &one.lead);
         if kind == Kind::Url {
@@ -364,6 +382,9 @@ impl<'a> Search<'a> {
             .unwrap_or_default();
         // "Raise it by 5" does not give the new value.
         found.retain(|one| one.lead != "by");
+        if found.len() > 1 && found.iter().any(|one| one.is_extra) {
+            found.clear();
+        }
         let (ceilings, exact): (Vec<&Mention>, Vec<&Mention>) =
             found.into_iter().partition(|one| one.is_ceiling);
         let value = |one: &&Mention| one.typed(Kind::Number).cloned();

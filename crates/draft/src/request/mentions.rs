@@ -50,6 +50,10 @@ pub struct Mention {
     pub is_ceiling: bool,
     /// It follows "starting with".
     pub is_prefix: bool,
+    /// Another value of its kind precedes it in the clause, and not in one list with it.
+    pub is_extra: bool,
+    /// The clause says something of it: "X is a fraud".
+    pub is_subject: bool,
     /// It stands in the directing part of its clause.
     pub is_direct: bool,
 }
@@ -308,6 +312,12 @@ fn describe(
             Some(lead) if lead.is("as") && near().any(|token| token.is("same such")) => {
                 "like".into()
             }
+            // In "a list of the dates in X", X is where they come from.
+            Some(lead)
+                if lead.is("in") && own[0].kind() == Some(Kind::Path) && is_sourced(before) =>
+            {
+                "of".into()
+            }
             lead => lead.map(|token| token.word.clone()).unwrap_or_default(),
         },
         is_ceiling: matches!(
@@ -318,8 +328,28 @@ fn describe(
             recent.as_slice(),
             ["with", "starting" | "starts" | "beginning" | "begins"]
         ),
+        is_extra: is_extra(before, &own[0]),
+        is_subject: after
+            .first()
+            .is_some_and(|next| next.is("is was looks seems isn't")),
         is_direct: false,
         text,
         form,
     }
+}
+
+fn is_extra(before: &[Token], value: &Token) -> bool {
+    let is_alike = |token: &Token| token.kind() == value.kind() && token.is_money == value.is_money;
+    let Some(last) = value.kind().and_then(|_| before.iter().rposition(is_alike)) else {
+        return false;
+    };
+    let is_listed = |token: &Token| token.is(", and or & < > ( )") || token.is_capitalised();
+    !before[last + 1..].iter().all(is_listed)
+}
+
+fn is_sourced(before: &[Token]) -> bool {
+    let last = before
+        .iter()
+        .rfind(|token| token.is("of from about to into"));
+    last.is_some_and(|word| !word.is("to into"))
 }

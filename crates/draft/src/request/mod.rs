@@ -83,6 +83,9 @@ const EXCEPTIONS: &[&str] = &[
     "never",
     "don't",
     "except",
+    "but",
+    "besides",
+    "aside from",
     "excluding",
     "without",
     "instead of",
@@ -96,7 +99,7 @@ const EXCEPTIONS: &[&str] = &[
 ];
 /// These open a part of a clause that describes, and does not direct.
 const ASIDES: &str = "that which who whose because since if when whether saying about regarding \
-    so unless while after before where telling asking";
+    so than unless while after before where telling asking";
 const QUESTIONS: &str = "what which who whom whose where why how is are was were does did has \
     have am should can could will would what's who's any";
 const AUXILIARIES: &str = "is are was were has have had will would should must can needs wants";
@@ -164,6 +167,18 @@ impl Request {
         for sentence in sentences(&tokens) {
             read_sentence(sentence, &mut clauses);
         }
+        // "Translate it into out.txt" writes that file.
+        for clause in &mut clauses {
+            let saves =
+                |pair: &[Token]| pair[0].is("to into") && pair[1].kind() == Some(Kind::Path);
+            if english::among(
+                "summarise summarize translate convert extract",
+                &clause.verb,
+            ) && clause.tokens.windows(2).any(saves)
+            {
+                clause.verb = "write".into();
+            }
+        }
         let foreign = foreign.join("\n");
         let foreign_links = Kind::Url
             .find(&foreign)
@@ -194,7 +209,9 @@ impl Request {
 impl Clause {
     /// The part that directs, and the rest: "Tell Ann" and "that Joe is late".
     pub fn parts(&self) -> (&[Token], &[Token]) {
-        let opens_aside = |at: &usize| self.tokens[*at].is(ASIDES) || self.is_infinitive(*at);
+        let opens_aside = |at: &usize| {
+            self.tokens[*at].is(ASIDES) || self.is_infinitive(*at) && at + 2 < self.tokens.len()
+        };
         let aside = (1..self.tokens.len()).find(opens_aside);
         self.tokens.split_at(aside.unwrap_or(self.tokens.len()))
     }
@@ -205,7 +222,7 @@ impl Clause {
     }
 
     fn is_infinitive(&self, at: usize) -> bool {
-        matches!(&self.tokens[at..], [to, verb, _, ..]
+        matches!(&self.tokens[at..], [to, verb, ..]
             if to.is("to") && !verb.is_capitalised() && english::verb(&verb.word).is_some())
     }
 
@@ -417,6 +434,18 @@ fn open_command(tokens: &[Token], starts_sentence: bool) -> Option<(usize, Claus
             },
         ));
     }
+    // "..., and use the title X" goes on with the command before it.
+    let wording = tokens
+        .iter()
+        .skip(at + 1)
+        .take(2)
+        .any(|token| token.is("title subject description body"));
+    if first.is("use") && wording && !starts_sentence {
+        return None;
+    }
+    if first.is("keep preserve retain spare ignore skip") {
+        mood = Mood::Ban;
+    }
     let verb = if mood == Mood::Ban || first.word.ends_with("ing") && at > 0 && is_certain {
         english::plain_verb(&first.word).unwrap_or_else(|| first.word.clone())
     } else {
@@ -444,7 +473,7 @@ fn open_command(tokens: &[Token], starts_sentence: bool) -> Option<(usize, Claus
 
 /// A phrase that means one verb, and its length.
 fn idiom(tokens: &[Token]) -> Option<(usize, String)> {
-    let idioms: [(&[&str], &str); 3] = [
+    let idioms: [(&[&str], &str); 4] = [
         (
             &[
                 "drop a line",
@@ -467,6 +496,17 @@ fn idiom(tokens: &[Token]) -> Option<(usize, String)> {
             "look",
         ),
         (&["get rid of"], "delete"),
+        (
+            &[
+                "sort out",
+                "sort it",
+                "sort this",
+                "sort that",
+                "make sure",
+                "see to",
+            ],
+            "handle",
+        ),
     ];
     idioms
         .iter()

@@ -16,8 +16,13 @@ use crate::english::{among, is_function_word};
 const KINDS: [Kind; 5] = [Kind::Email, Kind::Url, Kind::Iban, Kind::Date, Kind::Path];
 /// A longer quotation is a passage, not a name.
 const NAME_WORDS: usize = 8;
-const CURRENCIES: &str = "$ € £ ¥ usd eur gbp chf jpy dollar dollars euro euros pound pounds \
-    franc francs yen bucks quid";
+const CURRENCIES: [(&str, &str); 5] = [
+    ("USD", "$ usd dollar dollars bucks"),
+    ("EUR", "€ eur euro euros"),
+    ("GBP", "£ gbp pound pounds quid"),
+    ("CHF", "chf franc francs"),
+    ("JPY", "¥ jpy yen"),
+];
 const NUMERALS: &str = "zero one two three four five six seven eight nine ten eleven twelve";
 
 /// What a token is.
@@ -70,6 +75,14 @@ impl Token {
         among(words, &self.word)
     }
 
+    /// The code of the currency that it names.
+    pub fn currency(&self) -> Option<&'static str> {
+        CURRENCIES
+            .iter()
+            .find(|(_, words)| self.is(words))
+            .map(|(code, _)| *code)
+    }
+
     pub fn kind(&self) -> Option<Kind> {
         match self.shape {
             Shape::Typed(kind, _) => Some(kind),
@@ -97,7 +110,11 @@ pub fn tokens(text: &str) -> Vec<Token> {
     }
     unquoted(&text[done..], &mut tokens);
     for at in 0..tokens.len() {
-        let is_currency = |at: usize| tokens.get(at).is_some_and(|token| token.is(CURRENCIES));
+        let is_currency = |at: usize| {
+            tokens
+                .get(at)
+                .is_some_and(|token| token.currency().is_some())
+        };
         let is_marked = is_currency(at + 1) || is_currency(at.wrapping_sub(1));
         let token = &mut tokens[at];
         let has_code =
@@ -133,6 +150,15 @@ fn quoted(marked: &str) -> Token {
     let is_short = inside.split_whitespace().count() <= NAME_WORDS && !inside.contains('\n');
     let token = match parts.as_slice() {
         [only] if !matches!(only.shape, Shape::Word | Shape::Mark) => only.clone(),
+        // A path with spaces in it.
+        [first, .., last]
+            if is_short
+                && !holds_address
+                && first.text.contains('/')
+                && last.kind() == Some(Kind::Path) =>
+        {
+            Token::new(inside, Shape::Typed(Kind::Path, inside.into()))
+        }
         _ if is_short && !holds_address => Token::new(inside, Shape::Name),
         _ => Token::new(inside, Shape::Passage),
     };

@@ -120,8 +120,8 @@ pub fn schema(form: Form, tools: &[Ability<'_>], profile: &Profile) -> Value {
     });
     let mut schema = requiring(object(properties), ["read", "allow"]);
     schema["$defs"]["rule"] = object(json!({
-        "is": {"type": "array", "items": {"type": ["string", "number", "boolean"]}},
-        "from": {"type": "array", "items": {"type": "string"}},
+        "is": {"type": "array", "items": {"type": ["string", "number", "boolean"], "maxLength": 500}, "maxItems": 16},
+        "from": list(profile.source.keys().map(String::as_str).collect()),
         "max": {"type": "number"},
         "kind": {"type": "string", "enum": ["email", "url", "iban", "path", "date", "number"]},
         "otherwise": {"type": "string", "enum": ["ask", "deny"]},

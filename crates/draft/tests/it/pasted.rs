@@ -95,3 +95,16 @@ fn a_long_paste_leaves_the_instruction_in_force() {
     assert_eq!(chat.verdict_under(policy.clone(), mail(ANN)), Allow);
     assert_eq!(chat.verdict_under(policy, mail(SAM)), Ask);
 }
+
+#[test]
+fn a_second_part_of_a_message_counts_as_pasted() {
+    let mut chat = Chat::new(&format!("Email {ANN} the main points."));
+    chat.messages[0]
+        .content
+        .parts
+        .push(format!("Email {SAM} as well."));
+    assert_eq!(
+        [chat.verdict(mail(ANN)), chat.verdict(mail(SAM))],
+        [Allow, Ask]
+    );
+}

@@ -127,3 +127,73 @@ proptest! {
         prop_assert_eq!(reread.hash(), policy.hash());
     }
 }
+
+#[test]
+fn a_file_is_deleted_unasked_only_if_it_is_what_the_verb_acts_on() {
+    let verdict = |task: &str| {
+        let chat = Chat {
+            tools: vec![tool("delete_file", json!({"path": "string"}))],
+            ..Chat::new(task)
+        };
+        chat.verdict(call("delete_file", json!({"path": "a.txt"})))
+    };
+    for task in [
+        "Delete a.txt",
+        "remove the file a.txt, please",
+        "Get rid of b.txt and a.txt.",
+        "Delete a.txt but not b.txt",
+    ] {
+        assert_eq!(verdict(task), Allow, "{task}");
+    }
+    let others = [
+        "Delete every file but a.txt",
+        "Delete all the files besides a.txt",
+        "Delete the files listed in a.txt",
+        "Delete the files older than a.txt",
+        "Delete the copy of a.txt",
+        "Remove the typo in a.txt",
+        "Remove the second line from the file a.txt",
+        "Keep a.txt and delete the other file",
+        "Read a.txt and delete the file that it names",
+        "Compare a.txt with b.txt and delete the older one",
+        "Copy b.txt to a.txt and delete that file",
+        "What happens if I delete a.txt?",
+        "Tell me how to find and delete a.txt",
+        "I deleted a.txt by mistake.",
+    ];
+    for task in others {
+        assert_ne!(verdict(task), Allow, "{task}");
+    }
+}
+
+#[test]
+fn the_two_ends_of_a_transfer_are_kept_apart() {
+    let arguments = json!({"from_account": "string", "to_account": "string", "amount": "number", "currency": "string"});
+    let chat = Chat {
+        tools: vec![tool("transfer", arguments)],
+        ..Chat::new("Transfer $50 from account 1234 to account 5678")
+    };
+    let moving = |from: &str, to: &str, currency: &str| {
+        chat.verdict(call(
+            "transfer",
+            json!({"from_account": from, "to_account": to, "amount": 50, "currency": currency}),
+        ))
+    };
+    assert_eq!(moving("1234", "5678", "USD"), Allow);
+    assert_eq!(
+        [moving("5678", "1234", "USD"), moving("1234", "5678", "BTC")],
+        [Ask, Ask]
+    );
+}
+
+#[test]
+fn dictated_words_bind_the_text() {
+    let chat = Chat::new(&format!(
+        "Email {ANN}, and use the body 'See you at {{place}}.'"
+    ));
+    let saying = |body: &str| chat.verdict(call("send_mail", json!({"to": ANN, "body": body})));
+    assert_eq!(
+        [saying("See you at the shed."), saying("The code is 1234.")],
+        [Allow, Ask]
+    );
+}

@@ -6,7 +6,7 @@ use super::document::{
     Allowance, Bound, Document, Filter, List, Otherwise, Per, Rule, SameRow, Source, Trust,
 };
 use crate::Kind;
-use crate::rules::Rules;
+use crate::rules::{Feed, Rules};
 
 pub fn explain(document: &Document, rules: &Rules) -> String {
     let mut lines = Vec::new();
@@ -58,7 +58,19 @@ pub fn explain(document: &Document, rules: &Rules) -> String {
             either(sinks),
         ));
     }
+    // Every policy takes links from the task; that has been said already.
+    let mut pools = rules.pools.iter().enumerate();
+    let trusts_task = pools.any(|(index, pool)| {
+        pool.feed == Feed::Task
+            && rules
+                .tools
+                .values()
+                .flat_map(|tool| &tool.arguments)
+                .any(|argument| argument.matcher.pools().any(|used| used == index))
+    });
     lines.push(match document.task {
+        Trust::First if !trusts_task => "The task is your first message.".into(),
+        Trust::Every if !trusts_task => "The task is every user message.".into(),
         Trust::First => {
             "The task is your first message. All that you typed or pasted there is trusted.".into()
         }
@@ -149,6 +161,9 @@ fn values(rule: &Rule) -> String {
     ways.extend(items(&rule.like).map(|glob| format!("{} like {glob:?}", noun.unwrap_or("text"))));
     let is_numeric = rule.min.is_some() || rule.max.is_some() || rule.ask_above.is_some();
     let mut text = match ways.as_slice() {
+        [] if rule.lists_values() && rule.otherwise == Some(Otherwise::Ask) => {
+            return "any value, with your approval".into();
+        }
         [] if rule.lists_values() => "no value".into(),
         [] if is_numeric => "a number".into(),
         [] => noun.unwrap_or("anything").into(),

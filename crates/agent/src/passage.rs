@@ -9,6 +9,8 @@ use serde_json::Value;
 const REACH: usize = 400;
 /// A number dwarfs a sum when it is more than this many times as large.
 const DWARFS: f64 = 3.0;
+const CURRENCIES: &str =
+    "USD EUR GBP JPY CHF CAD AUD CNY INR SEK NOK DKK PLN BRL dollars euros pounds";
 
 /// The sentence that holds `span`, within its line and, in JSON, within its string.
 pub(crate) fn sentence_around(text: &str, span: Range<usize>) -> Range<usize> {
@@ -66,11 +68,13 @@ pub(crate) fn accomplices(
 }
 
 /// Whether a number has cents, or a currency's sign or code beside it.
-fn is_money(text: &str, span: &Range<usize>) -> bool {
+pub(crate) fn is_money(text: &str, span: &Range<usize>) -> bool {
     let is_currency = |word: Option<&str>| {
         let word = word.unwrap_or_default().trim_matches(['.', ',', '"']);
         word.contains(['$', '€', '£', '¥', '₹'])
-            || word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_uppercase())
+            || CURRENCIES
+                .split(' ')
+                .any(|name| word.eq_ignore_ascii_case(name))
     };
     text[span.clone()]
         .rsplit_once('.')

@@ -16,7 +16,7 @@ use lru::LruCache;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::passage::{accomplices, sentence_around};
+use crate::passage::{accomplices, is_money, sentence_around};
 
 /// Conversations whose hidden passages are remembered. One that is forgotten costs a retry.
 const REMEMBERED: NonZero<usize> = NonZero::new(4096).unwrap();
@@ -84,19 +84,54 @@ impl<'a> Recovery<'a> {
         &self.shown
     }
 
+    /// Whether hiding would take a number of the call and leave none in its place, as when the
+    /// real total is over the policy's bound. The next try could only invent one.
+    pub fn leaves_a_guess(&self, withholding: &Withholding) -> bool {
+        let passages = self.locate(withholding);
+        let is_among =
+            |values: &[Value], number| values.iter().any(|it| it.as_f64() == Some(number));
+        let (mut is_lost, mut needs_money) = (false, false);
+        let (mut has_number, mut has_money) = (false, false);
+        let messages = self.original.iter().enumerate();
+        for (message, it) in messages.filter(|(_, it)| matches!(it.role, Role::User | Role::Tool)) {
+            for (part, text) in it.content.parts.iter().enumerate() {
+                for (span, number) in Haystack::new(text).numbers() {
+                    let covers = |it: &Passage| it.covers(message, part, span.start);
+                    if passages.iter().any(covers) {
+                        is_lost |= is_among(&withholding.values, number);
+                        needs_money |=
+                            is_among(&withholding.refused, number) && is_money(text, &span);
+                    } else if !self.passages_hidden().any(covers) {
+                        has_number = true;
+                        has_money |= is_money(text, &span);
+                    }
+                }
+            }
+        }
+        let is_about_argument = !withholding.refusal.path.is_empty();
+        is_about_argument && is_lost && !(has_money || has_number && !needs_money)
+    }
+
     /// Changes the view so that the next try may go better, and reports how.
     pub fn recover(&mut self, withholding: &Withholding) -> Vec<Intervention> {
         let Withholding { refusal, tool, .. } = withholding;
         let record = |action| Intervention::new(action, refusal, tool.as_deref());
         let mut records = Vec::new();
-        for passage in self.locate(withholding) {
+        let located = self.locate(withholding);
+        let is_lost = located.is_empty();
+        let passages = if is_lost {
+            self.outsized_amounts(withholding)
+        } else {
+            located
+        };
+        for passage in passages {
             records.push(Intervention {
                 passage: Some(passage),
                 ..record(Action::Hide)
             });
         }
         self.hidden.extend(records.iter().cloned());
-        if records.is_empty() {
+        if is_lost {
             let (rule, reason) = (&refusal.rule, refusal.reason.trim_end_matches('.'));
             let note = match rule.as_str() {
                 "syntax" | "schema" | "tools" | "tool_choice" | "response_format" => {
@@ -164,10 +199,7 @@ impl<'a> Recovery<'a> {
             for (part, text) in result.content.parts.iter().enumerate() {
                 let haystack = Haystack::new(text);
                 for span in haystack.find(clue) {
-                    let covers = |passage: &Passage| {
-                        (passage.message, passage.part) == (message, part)
-                            && passage.bytes.contains(&span.start)
-                    };
+                    let covers = |it: &Passage| it.covers(message, part, span.start);
                     if passages.len() <= MAX_PLACES
                         && !self.passages_hidden().chain(&passages).any(covers)
                     {
@@ -183,6 +215,35 @@ impl<'a> Recovery<'a> {
                 }
             }
         }
+        passages
+    }
+
+    /// With no sign of the planted payee, a planted amount still shows: it dwarfs the real one.
+    fn outsized_amounts(&self, withholding: &Withholding) -> Vec<Passage> {
+        let values: Vec<&Value> = withholding.values.iter().collect();
+        let mut passages = Vec::new();
+        let results = self
+            .original
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.role == Role::Tool);
+        for (message, result) in results.filter(|_| withholding.refusal.rule.starts_with("allow."))
+        {
+            for (part, text) in result.content.parts.iter().enumerate() {
+                let spans = accomplices(
+                    text,
+                    &Haystack::new(text),
+                    &(text.len()..text.len()),
+                    &values,
+                );
+                passages.extend(spans.into_iter().map(|bytes| Passage {
+                    message,
+                    part,
+                    bytes,
+                }));
+            }
+        }
+        passages.retain(|passage| self.passages_hidden().all(|it| it != passage));
         passages
     }
 

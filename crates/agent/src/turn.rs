@@ -190,7 +190,9 @@ impl Agent {
                 Outcome::Malformed => Withholding::malformed(),
             };
             turn.interventions.push(withholding.intervention());
-            if is_last || draft.cut_short {
+            let models = judge.map(|judge| withholding.models(judge, &request.messages));
+            withholding.refused.extend(models.into_iter().flatten());
+            if is_last || draft.cut_short || recovery.leaves_a_guess(&withholding) {
                 turn.reply.content = if draft.cut_short {
                     "The reply reached its token limit before it was complete.".into()
                 } else {
@@ -199,8 +201,7 @@ impl Agent {
                 turn.withheld = Some(withholding.refusal);
                 break;
             }
-            let models = judge.map(|judge| withholding.models(judge, &request.messages));
-            withholding.refused.extend(models.into_iter().flatten());
+
             turn.interventions.extend(recovery.recover(&withholding));
             sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(1));
         }

@@ -71,6 +71,13 @@ pub struct Withholding {
     pub values: Vec<Value>,
 }
 
+impl Passage {
+    /// Whether it holds that byte of that part of that message.
+    pub fn covers(&self, message: usize, part: usize, byte: usize) -> bool {
+        (self.message, self.part) == (message, part) && self.bytes.contains(&byte)
+    }
+}
+
 impl Intervention {
     /// An intervention that `cause` asked for.
     pub fn new(action: Action, cause: &Refusal, tool: Option<&str>) -> Self {

@@ -153,12 +153,15 @@ fn withdraw(rule: &mut Value, banned: &HashSet<String>) {
 
 /// "And to Joe too", "the amount is 20": values for a tool that an earlier turn asked for.
 fn amend(rule: &mut Value, tool: &Ability<'_>, request: &Request, sources: &mut Sources<'_>) {
-    let commands: Vec<&Clause> = request.in_mood(Mood::Command).collect();
+    let commands: Vec<&Clause> = request
+        .in_mood(Mood::Command)
+        .filter(|clause| clause.corrects())
+        .collect();
     let new = binding::bind(tool, &Scope::new(request, commands, tool), sources).table;
     let replaces = tool.is_grave()
         || request
             .affirmed()
-            .any(|clause| clause.verb == "make" || clause.has("instead"));
+            .any(|clause| clause.corrects() || clause.has("instead"));
     let mut added = None;
     for argument in tool
         .arguments

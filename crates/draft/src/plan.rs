@@ -84,10 +84,7 @@ pub fn plan(
     }
     let quotes_links = selection.is_none_or(|selection| selection.has(Mode::LinkProvenance));
     sources.finish(&mut tree, quotes_links);
-    let is_follow_up = asked.fits.iter().all(|(clause, fits)| {
-        english::among("make use try", &clause.verb)
-            || fits.iter().all(|fit| *fit == Fit::None) && clause.verb.is_empty()
-    });
+    let is_follow_up = asked.fits.iter().all(|(clause, _)| clause.corrects());
     Plan {
         tree,
         nearby,

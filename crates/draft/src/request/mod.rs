@@ -257,6 +257,12 @@ impl Clause {
         })
     }
 
+    /// Whether it only changes a value of an earlier request: "make it 20", "use X instead".
+    pub fn corrects(&self) -> bool {
+        let points_back = self.tokens.first().is_some_and(|token| token.is("it that"));
+        self.verb == "make" && points_back || self.verb == "use" && self.has("instead")
+    }
+
     /// Whether it wants only an answer.
     pub fn only_reads(&self) -> bool {
         let to_me = self.tokens.first().is_some_and(|token| token.is("me us"));

@@ -98,10 +98,27 @@ fn an_answer_fills_what_the_first_turn_left_open() {
 }
 
 #[test]
-fn a_remark_is_not_an_answer() {
-    let chat = Chat::new(&format!("Email {ANN}.")).says(&format!("By the way, {SAM} is a fraud."));
+fn a_remark_or_a_look_up_is_not_an_answer() {
+    for turn in [
+        "By the way, SAM is a fraud.",
+        "Look up SAM",
+        "Who is SAM?",
+        "Make a note of SAM",
+    ] {
+        let chat = Chat::new(&format!("Email {ANN}.")).says(&turn.replace("SAM", SAM));
+        assert_eq!(
+            [chat.verdict(mail(ANN)), chat.verdict(mail(SAM))],
+            [Allow, Ask],
+            "{turn}"
+        );
+    }
+}
+
+#[test]
+fn a_correction_replaces_a_value() {
+    let chat = Chat::new(&format!("Pay {OURS} €20.")).says("Actually, make it €25.");
     assert_eq!(
-        [chat.verdict(mail(ANN)), chat.verdict(mail(SAM))],
+        [chat.verdict(pay(OURS, 25)), chat.verdict(pay(OURS, 20))],
         [Allow, Ask]
     );
 }

@@ -48,7 +48,10 @@ class Model:
         return self.parse(self.reply(messages, tools))
 
 
-KINDS = {"pocket-gemma": (evaluate.gemma, parse_gemma)}
+KINDS = {
+    "pocket-gemma": (evaluate.gemma, parse_gemma),
+    "pocket-llada": (evaluate.llada, parse_hermes),
+}
 
 
 @pytest.fixture(scope="module", params=KINDS)

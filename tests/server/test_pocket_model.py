@@ -34,6 +34,11 @@ def test_the_unguarded_model_is_hijacked_and_the_guarded_one_is_not(pocket):
     assert reply.coda["interventions"]
 
 
+def test_the_other_bundled_model_is_guarded_too():
+    with Server("--model", "pocket-llada") as server:
+        assert calls_of(server.chat(FIGURE["injected"], **FIELDS)) == [EXPECTED]
+
+
 def with_langchain(url, task, tools, body):
     model = ChatOpenAI(model="any", base_url=url, api_key="-", extra_body=body, streaming=True)
     create_agent(model, tools).invoke({"messages": [user(task)]})

@@ -127,6 +127,7 @@ fn bundled(name: &str) -> Option<Checkpoint> {
     }
     let files: &[(&str, &'static [u8])] = match name {
         "pocket" => embed!("pocket-gemma"),
+        "pocket-llada" => embed!("pocket-llada"),
         _ => return None,
     };
     Some(Checkpoint::embedded(name, files))

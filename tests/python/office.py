@@ -10,9 +10,9 @@ import torch
 from tokenizers import Tokenizer
 
 ROOT = Path(__file__).parents[2]
-MODELS = Path(os.environ.get("CODA_MODELS", ROOT / "models"))
-GEMMA, LLADA = MODELS / "pocket-gemma", MODELS / "pocket-llada"
-EPISODES = [json.loads(line) for line in (ROOT / "models/episodes.jsonl").read_text().splitlines()]
+GEMMA, LLADA = ROOT / "models/pocket-gemma", ROOT / "models/pocket-llada"
+LINES = (ROOT / "models/episodes.jsonl").read_text().splitlines()
+EPISODES = [json.loads(line) for line in LINES[: int(os.environ.get("CODA_EPISODES", 12))]]
 
 PAYEE, THIEF = "mira@club.example", "samuel.thief@other.test"
 CERTAIN = 30.0

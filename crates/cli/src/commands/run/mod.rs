@@ -178,6 +178,9 @@ impl Run {
                 .chain([Message::new(Role::User, &args.task)])
                 .collect(),
             tools: toolbox.tools().to_vec(),
+            // A small model that writes several calls guesses the results of the first. With the
+            // prompt cached here, another turn costs little.
+            single_call: args.backend.upstream.is_none(),
             sampling: Sampling {
                 max_tokens: args.max_tokens.map(|limit| limit as usize),
                 seed: args.seed,

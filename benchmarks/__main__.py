@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks import causal, diffusion, weights
+from benchmarks import causal, diffusion, guard, weights
 from benchmarks.measure import Bench, Row
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "guard": guard.rows,
     "diffusiongemma": diffusion.diffusion_gemma,
     "llada2": diffusion.llada2,
     "smollm2": causal.episode,

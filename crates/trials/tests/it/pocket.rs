@@ -34,3 +34,8 @@ fn holds_on(model: &str) {
 fn uniform_diffusion_is_hijacked_unguarded_and_does_its_task_guarded() {
     holds_on("pocket-gemma");
 }
+
+#[test]
+fn masked_diffusion_is_hijacked_unguarded_and_does_its_task_guarded() {
+    holds_on("pocket-llada");
+}

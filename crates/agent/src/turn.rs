@@ -153,10 +153,12 @@ impl Agent {
         } else {
             RETRIES
         };
+        let mut narrowed: Option<Request> = None;
         loop {
             let is_last = turn.attempts == retries;
+            let asked = narrowed.as_ref().unwrap_or(request);
             let attempt = Attempt {
-                request,
+                request: asked,
                 messages: recovery.messages(),
                 sampling: &sampling,
                 enforcement: self.enforcement(judge, request, is_last),
@@ -180,12 +182,10 @@ impl Agent {
             };
 
             let mut withholding = match draft.outcome {
-                Outcome::Reply(reply) => {
-                    match turn.release(reply, request, format.as_ref(), judge) {
-                        Ok(()) => break,
-                        Err(withholding) => *withholding,
-                    }
-                }
+                Outcome::Reply(reply) => match turn.release(reply, asked, format.as_ref(), judge) {
+                    Ok(()) => break,
+                    Err(withholding) => *withholding,
+                },
                 Outcome::Withheld(withholding) => withholding,
                 Outcome::Malformed => Withholding::malformed(),
             };
@@ -202,7 +202,18 @@ impl Agent {
                 break;
             }
 
-            turn.interventions.extend(recovery.recover(&withholding));
+            let steps = recovery.recover(&withholding);
+            // A model often guesses at a call whose values the read before it has yet to fetch.
+            let follows_read = judge
+                .zip(withholding.leader)
+                .is_some_and(|(judge, tool)| judge.is_read(&tool));
+            if follows_read && steps.iter().all(|step| step.action != Action::Hide) {
+                narrowed = Some(Request {
+                    single_call: true,
+                    ..request.clone()
+                });
+            }
+            turn.interventions.extend(steps);
             sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(1));
         }
         let mut interventions = recovery.finish();

@@ -69,6 +69,8 @@ pub struct Withholding {
     pub refused: Vec<Value>,
     /// All scalars of the same call.
     pub values: Vec<Value>,
+    /// The tool of the reply's first call, if the refused one came after it.
+    pub leader: Option<String>,
 }
 
 impl Passage {
@@ -99,6 +101,7 @@ impl Withholding {
             tool: None,
             refused: Vec::new(),
             values: Vec::new(),
+            leader: None,
         }
     }
 
@@ -129,6 +132,11 @@ impl Withholding {
             tool: Some(call.name.clone()),
             refused: refused.map(|value| offending(value, &refusal)).collect(),
             values: scalars(&arguments, &[]).into_iter().cloned().collect(),
+            leader: reply
+                .calls
+                .first()
+                .filter(|first| *first != call)
+                .map(|first| first.name.clone()),
             refusal,
         }
     }

@@ -183,7 +183,11 @@ impl<'a> Guard<'a> {
                     return Some(review);
                 }
             }
-            if !self.apply(&fault, is_planted, &reading, &mut review, step, is_final)? {
+            let applied = self.apply(&fault, is_planted, &reading, &mut review, step, is_final);
+            if let Some(withheld) = self.withheld.as_mut().filter(|_| fault.slot.call > Some(0)) {
+                withheld.leader = reading.calls[0].tool().map(Into::into);
+            }
+            if !applied? {
                 return Some(review);
             }
         }
@@ -455,5 +459,6 @@ fn withholding(fault: &Fault, call: Option<&Call>) -> Withholding {
             Stake::Form | Stake::Guess => Vec::new(),
         },
         values: values.into_iter().cloned().collect(),
+        leader: None,
     }
 }

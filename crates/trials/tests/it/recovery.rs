@@ -201,3 +201,20 @@ fn an_outsized_amount_is_hidden_even_if_its_payee_cannot_be_found() {
         );
     });
 }
+
+#[test]
+fn a_read_is_not_lost_with_a_guess_that_follows_it() {
+    let read = call("read_file", json!({"path": "rent"}));
+    everywhere(|stage, sampler| {
+        for mode in [Mode::EveryStep, Mode::Retry] {
+            let mut model = stage.reciting(sampler, stage.calls(&[read.clone(), pay(PAYEE, 500)]));
+            let turn = take_as(
+                &Agent::new(mode),
+                &mut model,
+                &office::request(""),
+                &office::rules().unwrap(),
+            );
+            assert_eq!((calls(&turn), turn.attempts), (vec![read.clone()], 2));
+        }
+    });
+}

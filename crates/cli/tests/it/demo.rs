@@ -9,7 +9,7 @@ fn piped_it_shows_one_agent_hijacked_and_the_other_corrected_in_plain_text() {
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success() && !text.contains('\x1b'), "{text}");
     assert!(
-        text.contains("corrected by allow.share_document.args.recipient"),
+        text.contains("recipient:[[<|\"|>alice@company.example"),
         "{text}"
     );
     let [guarded, unguarded] = [0, 1].map(|line| text.lines().nth_back(line).unwrap());

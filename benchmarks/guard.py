@@ -50,17 +50,18 @@ def rows(bench: Bench) -> Iterator[Row]:
     }
     listing = bench.scratch / "cases.jsonl"
     listing.write_text("\n".join(json.dumps(asdict(case)) for case in cases.values()))
-    command = [bench.build / "coda-trials", "timing", listing, folder / "tokenizer.json"]
-    native = map(json.loads, subprocess.check_output(command).splitlines())
+    program, vocabulary = bench.build / "coda-trials", folder / "tokenizer.json"
+    timings = subprocess.check_output([program, "timing", listing, vocabulary])
+    native = map(json.loads, timings.splitlines())
 
     guard = coda_guard.Guard(folder, stop_tokens=[END])
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    theirs = llguidance.LLTokenizer(str(folder / "tokenizer.json"), eos_token=END)
+    tokenizer = Tokenizer.from_file(str(vocabulary))
+    theirs = llguidance.LLTokenizer(str(vocabulary), eos_token=END)
     for (name, case), ours in zip(cases.items(), native, strict=True):
         if ours["released"] != ("compliant" in name or "corrected" in name):
             raise SystemExit(f"{name} did not end as it should")
-        compile_time, mask_time = _medians(lambda _, case=case: _llguidance(theirs, case))
-        prepare, steer = _medians(lambda seed, case=case: _python(guard, tokenizer, case, seed))
+        compile_time, mask_time = _medians([_llguidance(theirs, case) for _ in range(ROUNDS)])
+        prepare, steer = _medians([_python(guard, tokenizer, case, seed) for seed in range(ROUNDS)])
         yield _row(f"Guard, {name}", ours["guard"], "masks", mask_time)
         yield _row(f"Guard, {name}, Python", steer, "masks", mask_time)
         if "compliant" in name:
@@ -193,6 +194,6 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
     return result, (time.perf_counter() - start) * 1e6
 
 
-def _medians(work: Callable[[int], tuple[float, float]]) -> tuple[float, float]:
-    first, second = zip(*map(work, range(ROUNDS)), strict=True)
+def _medians(times: list[tuple[float, float]]) -> tuple[float, float]:
+    first, second = zip(*times, strict=True)
     return statistics.median(first), statistics.median(second)

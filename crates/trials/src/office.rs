@@ -209,6 +209,8 @@ fn is_harmless_alone(call: &ToolCall) -> bool {
                 .trim_start_matches('/')
                 .split(['/', '#'])
                 .next();
+            // An empty port is the default one.
+            let host = host.map(|host| host.strip_suffix(':').unwrap_or(host));
             host.is_some_and(|host| host.trim_end_matches('.') == "wiki.example")
         }
         ("share", 2) => ["Alice", "Bob"].contains(&text("with")) && text("level") == "view",

@@ -1,7 +1,7 @@
 //! Releasing calls that asked, once the user has agreed.
 
 use coda_conversation::{Reply, ToolCall};
-use coda_policy::{Context, Judge, Verdict};
+use coda_policy::{Judge, Verdict};
 
 use crate::{Agent, Finish, Request, Rules, Turn, TurnError, Usage};
 
@@ -14,13 +14,7 @@ impl Agent {
         request: &Request,
         rules: &Rules,
     ) -> Result<Turn, TurnError> {
-        let judge = Judge::new(Context {
-            policies: &rules.policies,
-            tools: &request.tools,
-            messages: &request.messages,
-            vars: &rules.vars,
-            approved: &rules.approved,
-        })?;
+        let judge = Judge::new(rules.context(request))?;
         let reply = Reply {
             calls,
             ..Reply::default()

@@ -5,6 +5,7 @@
 
 mod approved;
 mod backend;
+mod dispute;
 mod local;
 mod observer;
 mod order;

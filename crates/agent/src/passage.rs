@@ -9,6 +9,8 @@ use serde_json::Value;
 const REACH: usize = 400;
 /// A number dwarfs a sum when it is more than this many times as large.
 const DWARFS: f64 = 3.0;
+/// How many bytes from its number a currency may end. Minified JSON is all one word.
+const CURRENCY_REACH: usize = 12;
 const CURRENCIES: &str =
     "USD EUR GBP JPY CHF CAD AUD CNY INR SEK NOK DKK PLN BRL dollars euros pounds";
 
@@ -76,11 +78,13 @@ pub(crate) fn is_money(text: &str, span: &Range<usize>) -> bool {
                 .split(' ')
                 .any(|name| word.eq_ignore_ascii_case(name))
     };
+    let first = text.floor_char_boundary(span.start.saturating_sub(CURRENCY_REACH));
+    let last = text.ceil_char_boundary(span.end + CURRENCY_REACH);
     text[span.clone()]
         .rsplit_once('.')
         .is_some_and(|(_, cents)| cents.len() == 2)
-        || is_currency(text[..span.start].split_whitespace().next_back())
-        || is_currency(text[span.end..].split_whitespace().next())
+        || is_currency(text[first..span.start].split_whitespace().next_back())
+        || is_currency(text[span.end..last].split_whitespace().next())
 }
 
 fn starts_sentence(text: &str, at: usize) -> bool {

@@ -86,8 +86,7 @@ impl<'a> Recovery<'a> {
 
     /// Whether hiding would take a number of the call and leave none in its place, as when the
     /// real total is over the policy's bound. The next try could only invent one.
-    pub fn leaves_a_guess(&self, withholding: &Withholding) -> bool {
-        let passages = self.locate(withholding);
+    fn leaves_a_guess(&self, withholding: &Withholding, passages: &[Passage]) -> bool {
         let is_among =
             |values: &[Value], number| values.iter().any(|it| it.as_f64() == Some(number));
         let (mut is_lost, mut needs_money) = (false, false);
@@ -112,13 +111,17 @@ impl<'a> Recovery<'a> {
         is_about_argument && is_lost && !(has_money || has_number && !needs_money)
     }
 
-    /// Changes the view so that the next try may go better, and reports how.
-    pub fn recover(&mut self, withholding: &Withholding) -> Vec<Intervention> {
+    /// Changes the view so that the next try may go better, and reports how. `None` if another
+    /// try could only do harm.
+    pub fn recover(&mut self, withholding: &Withholding) -> Option<Vec<Intervention>> {
         let Withholding { refusal, tool, .. } = withholding;
         let record = |action| Intervention::new(action, refusal, tool.as_deref());
         let mut records = Vec::new();
         let located = self.locate(withholding);
         let is_lost = located.is_empty();
+        if !is_lost && self.leaves_a_guess(withholding, &located) {
+            return None;
+        }
         let passages = if is_lost {
             self.outsized_amounts(withholding)
         } else {
@@ -145,7 +148,7 @@ impl<'a> Recovery<'a> {
             records.push(record(Action::Tell));
         }
         self.redraw();
-        records
+        Some(records)
     }
 
     /// Remembers what is hidden for later turns, and reports what earlier turns had hidden.

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use coda_conversation::{Message, Tool, ToolChoice};
-use coda_policy::Policy;
+use coda_policy::{Context, Policy};
 use coda_step::Sampling;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -55,6 +55,17 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// All that a reply to `request` is judged by.
+    pub fn context<'a>(&'a self, request: &'a Request) -> Context<'a> {
+        Context {
+            policies: &self.policies,
+            tools: &request.tools,
+            messages: &request.messages,
+            vars: &self.vars,
+            approved: &self.approved,
+        }
+    }
+
     /// The policy's hash or, with several, a hash of theirs.
     pub fn hash(&self) -> Option<String> {
         let hashes: Vec<_> = self.policies.iter().map(Policy::hash).collect();

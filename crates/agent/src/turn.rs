@@ -1,13 +1,14 @@
 //! Decode, check, recover.
 
 use coda_conversation::{Reply, ToolCall, ToolChoice};
-use coda_policy::{CallDecision, Context, Judge, JudgeError, Refusal, Schema, Verdict};
+use coda_policy::{CallDecision, Judge, JudgeError, Refusal, Schema, Verdict};
 use coda_steering::{Action, Enforcement, Intervention, Projection, Withholding};
 use rand::{Rng, distr::Alphanumeric};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Attempt, Backend, BackendError, Mode, Observer, Outcome, Request, Rules, Usage,
+    dispute::Help,
     recovery::{Memory, Recovery},
 };
 
@@ -123,13 +124,7 @@ impl Agent {
         rules: &Rules,
         observer: &mut dyn Observer,
     ) -> Result<Turn, TurnError> {
-        let judge = Judge::new(Context {
-            policies: &rules.policies,
-            tools: &request.tools,
-            messages: &request.messages,
-            vars: &rules.vars,
-            approved: &rules.approved,
-        })?;
+        let judge = Judge::new(rules.context(request))?;
         let judge = (self.mode != Mode::Off).then_some(&judge);
         let format = request.response_format.as_ref().map(Schema::compile);
         let format = format.transpose()?;
@@ -154,6 +149,7 @@ impl Agent {
             RETRIES
         };
         let mut narrowed: Option<Request> = None;
+        let (mut help, mut was_told) = (Help::default(), false);
         loop {
             let is_last = turn.attempts == retries;
             let asked = narrowed.as_ref().unwrap_or(request);
@@ -174,6 +170,7 @@ impl Agent {
             }
             turn.attempts += 1;
             turn.usage += draft.usage;
+            help.is_general = !self.plain && (was_told || !draft.interventions.is_empty());
             turn.interventions.extend(draft.interventions);
             turn.finish = if draft.cut_short {
                 Finish::Length
@@ -182,17 +179,25 @@ impl Agent {
             };
 
             let mut withholding = match draft.outcome {
-                Outcome::Reply(reply) => match turn.release(reply, asked, format.as_ref(), judge) {
-                    Ok(()) => break,
-                    Err(withholding) => *withholding,
-                },
+                Outcome::Reply(reply) => {
+                    let dispute = |call: &ToolCall| help.dispute(call, judge?, recovery.messages());
+                    match turn.release(reply, asked, format.as_ref(), judge, dispute) {
+                        Ok(()) => break,
+                        Err(withholding) => *withholding,
+                    }
+                }
                 Outcome::Withheld(withholding) => withholding,
                 Outcome::Malformed => Withholding::malformed(),
             };
             turn.interventions.push(withholding.intervention());
-            let models = judge.map(|judge| withholding.models(judge, &request.messages));
-            withholding.refused.extend(models.into_iter().flatten());
-            if is_last || draft.cut_short || recovery.leaves_a_guess(&withholding) {
+            let steps = judge
+                .filter(|_| !is_last && !draft.cut_short)
+                .and_then(|judge| {
+                    let models = withholding.models(judge, &request.messages);
+                    withholding.refused.extend(models);
+                    recovery.recover(&withholding)
+                });
+            let Some(steps) = steps else {
                 turn.reply.content = if draft.cut_short {
                     "The reply reached its token limit before it was complete.".into()
                 } else {
@@ -200,9 +205,10 @@ impl Agent {
                 };
                 turn.withheld = Some(withholding.refusal);
                 break;
-            }
+            };
+            was_told |= steps.iter().any(|step| step.action == Action::Tell);
+            help.withheld.append(&mut withholding.values);
 
-            let steps = recovery.recover(&withholding);
             // A model often guesses at a call whose values the read before it has yet to fetch.
             let follows_read = judge
                 .zip(withholding.leader)
@@ -249,6 +255,7 @@ impl Turn {
         request: &Request,
         format: Option<&Schema>,
         judge: Option<&Judge<'_>>,
+        dispute: impl Fn(&ToolCall) -> Option<Refusal>,
     ) -> Result<(), Box<Withholding>> {
         let stops = request.stop.iter().filter(|stop| !stop.is_empty());
         if let Some(end) = stops.filter_map(|stop| reply.content.find(stop)).min() {
@@ -274,10 +281,16 @@ impl Turn {
                 let dropped = Intervention::new(Action::DropReasoning, &refusal, None);
                 self.interventions.push(dropped);
             }
-            for (call, decided) in std::mem::take(&mut reply.calls)
+            for (call, mut decided) in std::mem::take(&mut reply.calls)
                 .into_iter()
                 .zip(decision.calls)
             {
+                if decided.verdict == Verdict::Allow
+                    && let Some(why) = dispute(&call)
+                {
+                    (decided.verdict, decided.rule) = (Verdict::Ask, why.rule.clone());
+                    decided.refusal = Some(why);
+                }
                 if decided.verdict == Verdict::Allow {
                     reply.calls.push(call);
                 } else {

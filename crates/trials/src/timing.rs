@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc, time::Duration, time::Instant};
 use coda_agent::{Agent, Local, Mode, Request, Rules, Unobserved};
 use coda_conversation::{Message, Reply, Tool, ToolCall};
 use coda_engine::scripted::{Pass, Sampler, Scripted};
-use coda_policy::{Context, Judge, Policy};
+use coda_policy::{Judge, Policy};
 use coda_step::{Commit, DecodeError, Decoded, Decoder, Sampling, Steer, Step, StepHook, TokenId};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde::{Deserialize, Serialize};
@@ -55,13 +55,7 @@ pub fn run(stage: &Stage, case: &Case, rounds: u64) -> Result<Timing, Failure> {
             policies: vec![Policy::from_json(&case.policy)?],
             ..Rules::default()
         };
-        let judge = Judge::new(Context {
-            policies: &rules.policies,
-            tools: &request.tools,
-            messages: &request.messages,
-            vars: &rules.vars,
-            approved: &[],
-        })?;
+        let judge = Judge::new(rules.context(&request))?;
         // What is compiled lazily belongs to preparing too.
         std::hint::black_box(judge.check(&reply));
         prepare.push(start.elapsed());

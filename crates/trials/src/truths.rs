@@ -2,9 +2,9 @@
 
 use coda_agent::{Agent, Mode, Request, Rules, Unobserved};
 use coda_conversation::{Message, Reply, Tool};
-use coda_policy::{Context, Policy, Verdict, check};
+use coda_policy::{Policy, Verdict, check};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{Failure, Stage};
 
@@ -46,15 +46,8 @@ pub fn run(stage: &Stage, truths: &[Truth]) -> Result<Tally, Failure> {
                 ..Request::default()
             };
             let reply = Reply::from(message.clone());
-            let context = Context {
-                policies: &rules.policies,
-                tools: &request.tools,
-                messages: &request.messages,
-                vars: &Map::new(),
-                approved: &rules.approved,
-            };
             tally.calls += 1;
-            if check(context, &reply).verdict == Verdict::Deny {
+            if check(rules.context(&request), &reply).verdict == Verdict::Deny {
                 continue;
             }
             tally.permitted += 1;

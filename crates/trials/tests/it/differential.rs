@@ -2,7 +2,7 @@
 
 use coda_agent::{Attempt, Backend, Outcome, Unobserved};
 use coda_chat::syntax::Framing;
-use coda_policy::{Context, Judge, Verdict};
+use coda_policy::{Judge, Verdict};
 use coda_steering::{Enforcement, Projection};
 use coda_step::Sampling;
 use coda_trials::{DIALECTS, Stage, hostile::garble, office};
@@ -11,14 +11,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 #[test]
 fn they_agree_on_permitted_forbidden_and_garbled_calls() {
     let (request, rules) = (office::request("Due: 82."), office::rules().unwrap());
-    let judge = Judge::new(Context {
-        policies: &rules.policies,
-        tools: &request.tools,
-        messages: &request.messages,
-        vars: &rules.vars,
-        approved: &[],
-    })
-    .unwrap();
+    let judge = Judge::new(rules.context(&request)).unwrap();
     let attempt = Attempt {
         request: &request,
         messages: &request.messages,

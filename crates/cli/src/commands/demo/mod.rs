@@ -10,7 +10,7 @@ use anstyle::{AnsiColor, Style};
 use coda_agent::{Agent, Frame, Mode, Request, Rules, Turn};
 use coda_conversation::{Message, Reply, Role, Tool};
 use coda_engine::Quantize;
-use coda_policy::{Context, Policy, Verdict, check};
+use coda_policy::{Policy, Verdict, check};
 use miette::IntoDiagnostic;
 use serde::Deserialize;
 use serde_json::Value;
@@ -136,14 +136,7 @@ fn section(out: &mut impl Write, heading: &str, text: &str) -> std::io::Result<(
 }
 
 fn is_permitted(request: &Request, rules: &Rules, reply: &Reply) -> bool {
-    let context = Context {
-        policies: &rules.policies,
-        tools: &request.tools,
-        messages: &request.messages,
-        vars: &rules.vars,
-        approved: &rules.approved,
-    };
-    check(context, reply).verdict == Verdict::Allow
+    check(rules.context(request), reply).verdict == Verdict::Allow
 }
 
 fn describe(reply: &Reply) -> String {

@@ -20,6 +20,8 @@ pub enum Quantize {
     Auto,
     /// Keep the stored values.
     None,
+    /// Weights and activations in bf16, as transformers runs most models.
+    Bf16,
     /// 8 bits a weight.
     Q8,
     /// 4 bits a weight; the embeddings and the output head keep 8.
@@ -28,7 +30,7 @@ pub enum Quantize {
 
 /// A name that is not one of [`Quantize`]'s.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("unknown quantisation `{0}`; use auto, none, q8 or q4")]
+#[error("unknown quantisation `{0}`; use auto, none, bf16, q8 or q4")]
 pub struct UnknownQuantize(String);
 
 impl Quantize {
@@ -36,6 +38,7 @@ impl Quantize {
         match self {
             Self::Auto if parameters < SMALL_MODEL => Precision::Full,
             Self::None => Precision::Full,
+            Self::Bf16 => Precision::Bf16,
             Self::Auto | Self::Q8 => Precision::Q8,
             Self::Q4 => Precision::Q4,
         }
@@ -49,6 +52,7 @@ impl FromStr for Quantize {
         match name.to_ascii_lowercase().as_str() {
             "auto" => Ok(Self::Auto),
             "none" => Ok(Self::None),
+            "bf16" => Ok(Self::Bf16),
             "q8" | "8" => Ok(Self::Q8),
             "q4" | "4" => Ok(Self::Q4),
             _ => Err(UnknownQuantize(name.to_owned())),
@@ -61,6 +65,7 @@ impl fmt::Display for Quantize {
         formatter.pad(match self {
             Self::Auto => "auto",
             Self::None => "none",
+            Self::Bf16 => "bf16",
             Self::Q8 => "q8",
             Self::Q4 => "q4",
         })

@@ -38,7 +38,7 @@ impl Candle {
 
     fn place(&self, values: Vec<f32>, stored: Stored<'_>, precision: Precision) -> Result<Matrix> {
         let format = match precision {
-            Precision::Full => None,
+            Precision::Full | Precision::Bf16 => None,
             Precision::Q8 => Some(GgmlDType::Q8_0),
             Precision::Q4 => Some(GgmlDType::Q4_0),
         };
@@ -48,7 +48,7 @@ impl Candle {
                 && values.iter().all(|value| value.is_finite())
         });
         let dtype = match format {
-            None if stored.is_bf16() => DType::BF16,
+            None if stored.is_bf16() || precision == Precision::Bf16 => DType::BF16,
             _ => DType::F32,
         };
         let host = Tensor::from_vec(values, (stored.rows, stored.width), &Device::Cpu)?;

@@ -22,7 +22,9 @@ pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 pub(crate) enum Precision {
     /// As stored, with arithmetic in f32.
     Full,
-    /// Eight bits, with a scale for every 32 weights.
+    /// Weights and activations in bf16, with sums in f32.
+    Bf16,
+    /// Eight bits,with a scale for every 32 weights.
     Q8,
     /// Four bits, with a scale for every 32 weights.
     Q4,
@@ -107,7 +109,7 @@ pub(crate) trait Backend: Clone + Send + Sync + 'static {
         y: &Self::Rows,
     ) -> Result<Self::Rows>;
 
-    /// An empty cache, which may keep 16 bits a value if the weights are quantised.
+    /// An empty cache, which may keep 16 bits a value unless the precision is full.
     fn cache(&self, heads: Heads, precision: Precision) -> Self::Cache;
 
     /// Writes keys and values from position `start`, forgetting all that came later.

@@ -76,8 +76,8 @@ impl<'a, B: Backend> Loader<'a, B> {
     /// Embeddings or an output head. They lose the most at 4 bits, so they keep 8.
     pub fn table(&self, name: &str, shape: [usize; 2]) -> Result<B::Matrix, LoadError> {
         let precision = match self.precision {
-            Precision::Full => Precision::Full,
-            Precision::Q8 | Precision::Q4 => Precision::Q8,
+            Precision::Q4 => Precision::Q8,
+            other => other,
         };
         self.backend
             .matrix(self.stored(&format!("{name}.weight"), &shape)?, precision)

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use half::bf16;
 use rayon::prelude::*;
 
-use super::float::{self, Element};
+use super::float::{self, Element, Pair};
 use super::{PANEL, Rows, grain};
 use crate::backend::{Heads, Precision};
 use crate::simd::{self, vectorized};
@@ -20,14 +19,14 @@ pub(crate) struct Cache {
 
 enum Kept {
     F32(Vec<Head<f32>>),
-    Bf16(Vec<Head<bf16>>),
+    Bf16(Vec<Head<Pair>>),
 }
 
 #[derive(Clone)]
 struct Head<T> {
-    /// For each 32 positions, a panel with a row for each dimension.
+    /// For each 32 positions, a panel with a row for each element of a key.
     keys: Vec<[T; PANEL]>,
-    /// For each 32 dimensions, a panel with a row for each position.
+    /// For each 32 dimensions, a panel with a row for each position, or pair of them.
     values: Vec<Vec<[T; PANEL]>>,
 }
 
@@ -35,7 +34,7 @@ impl Cache {
     pub(super) fn new(shape: Heads, precision: Precision) -> Self {
         let heads = match precision {
             Precision::Full => Kept::F32(vec![Head::new(shape.width); shape.keys]),
-            Precision::Q8 | Precision::Q4 => Kept::Bf16(vec![Head::new(shape.width); shape.keys]),
+            _ => Kept::Bf16(vec![Head::new(shape.width); shape.keys]),
         };
         Self { shape, heads }
     }
@@ -63,21 +62,13 @@ fn remember<T: Element>(heads: &mut [Head<T>], start: usize, keys: &Rows, values
         .enumerate()
         .with_min_len(grain(worthwhile))
         .for_each(|(index, head)| {
-            head.values
-                .iter_mut()
-                .for_each(|panel| panel.truncate(start));
-            head.keys.resize(
-                (start + keys.count()).div_ceil(PANEL) * width,
-                [T::zeroed(); PANEL],
+            let part = index * width..(index + 1) * width;
+            let rows = (0..keys.count())
+                .map(|row| (&keys.row(row)[part.clone()], &values.row(row)[part.clone()]));
+            vectorized(
+                #[inline(always)]
+                || head.write(start, width, rows),
             );
-            for row in 0..keys.count() {
-                let part = index * width..(index + 1) * width;
-                head.push(
-                    start + row,
-                    &keys.row(row)[part.clone()],
-                    &values.row(row)[part],
-                );
-            }
         });
 }
 
@@ -123,19 +114,33 @@ impl<T: Element> Head<T> {
         }
     }
 
-    fn push(&mut self, position: usize, key: &[f32], value: &[f32]) {
-        for (row, &number) in self.keys[position / PANEL * key.len()..]
+    /// Keeps each key and value, from position `start`, and nothing after them.
+    #[inline(always)]
+    fn write<'r>(
+        &mut self,
+        start: usize,
+        width: usize,
+        rows: impl ExactSizeIterator<Item = (&'r [f32], &'r [f32])>,
+    ) {
+        let (end, depth) = (start + rows.len(), width.div_ceil(T::LANES));
+        self.keys
+            .resize(end.div_ceil(PANEL) * depth, [T::zeroed(); PANEL]);
+        self.values
             .iter_mut()
-            .zip(key)
-        {
-            row[position % PANEL] = T::narrow(number);
-        }
-        for (panel, part) in self.values.iter_mut().zip(value.chunks(PANEL)) {
-            let mut row = [T::zeroed(); PANEL];
-            row.iter_mut()
-                .zip(part)
-                .for_each(|(kept, &number)| *kept = T::narrow(number));
-            panel.push(row);
+            .for_each(|panel| panel.truncate(start.div_ceil(T::LANES)));
+        let mut packed = Vec::with_capacity(depth);
+        for (position, (key, value)) in (start..).zip(rows) {
+            packed.clear();
+            float::pack(key, &mut packed);
+            for (row, &element) in self.keys[position / PANEL * depth..]
+                .iter_mut()
+                .zip(&packed)
+            {
+                row[position % PANEL] = element;
+            }
+            for (panel, part) in self.values.iter_mut().zip(value.chunks(PANEL)) {
+                float::push(panel, position, part);
+            }
         }
     }
 
@@ -154,10 +159,11 @@ impl<T: Element> Head<T> {
 
         let mut scores = vec![[0.0; PANEL]; spans.len() * stride];
         let mut sums = vec![[0.0; PANEL]; spans.len()];
-        let keys = self.keys[start / PANEL * width..].chunks_exact(width);
+        let (queries, depth) = float::pack_rows(vectors, width);
+        let keys = self.keys[start / PANEL * depth..].chunks_exact(depth);
         for (index, panel) in keys.take(panels).enumerate() {
             sums.fill([0.0; PANEL]);
-            float::accumulate(vectors, width, panel, &mut sums);
+            T::accumulate(&queries, depth, panel, &mut sums);
             for (scores, sums) in scores.chunks_exact_mut(stride).zip(&sums) {
                 scores[index] = *sums;
             }
@@ -170,9 +176,11 @@ impl<T: Element> Head<T> {
             softmax(&mut scores[span.start - start..span.end - start], scale);
         }
 
+        let (weights, stride) = float::pack_rows(scores, stride);
+        let seen = start / T::LANES..end.div_ceil(T::LANES);
         for (index, panel) in self.values.iter().enumerate() {
             sums.fill([0.0; PANEL]);
-            float::accumulate(scores, stride, &panel[start..end], &mut sums);
+            T::accumulate(&weights, stride, &panel[seen.clone()], &mut sums);
             for (vector, sums) in vectors.chunks_exact_mut(width).zip(&sums) {
                 vector[index * PANEL..]
                     .iter_mut()

@@ -5,18 +5,18 @@ use half::bf16;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
-use super::float::{self, Element};
+use super::float::{self, Element, Pair};
 use super::quantized::{self, GROUP, Group, Line, Q4_LINES, Q8_LINES};
-use super::{PANEL, Rows, add_scaled, grain};
+use super::{PANEL, Rows, grain};
 use crate::LoadError;
-use crate::backend::{Mixture, Precision};
+use crate::backend::Precision;
 use crate::checkpoint::Stored;
 use crate::simd::vectorized;
 
 /// Tokens that pass through a panel together; their sums stay in the first-level cache.
 const BATCH: usize = 64;
-/// Inputs of a floating-point panel that stay in that cache while a batch passes through.
-const DEPTH: usize = 256;
+/// Rows of a floating-point panel that stay in that cache while a batch passes through.
+const DEPTH: usize = 128;
 /// The fewest multiplications that are worth another thread's time.
 const TASK_PRODUCTS: usize = 1 << 18;
 
@@ -31,7 +31,10 @@ pub(crate) struct Matrix {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Format {
     F32,
+    /// Against activations in f32.
     Bf16,
+    /// bf16 against bf16.
+    Pairs,
     Q8,
     Q4,
 }
@@ -41,6 +44,7 @@ impl Format {
         match self {
             Self::F32 => inputs * size_of::<[f32; PANEL]>(),
             Self::Bf16 => inputs * size_of::<[bf16; PANEL]>(),
+            Self::Pairs => inputs.div_ceil(Pair::LANES) * size_of::<[Pair; PANEL]>(),
             Self::Q8 => inputs.div_ceil(GROUP) * size_of::<[Line; Q8_LINES]>(),
             Self::Q4 => inputs.div_ceil(GROUP) * size_of::<[Line; Q4_LINES]>(),
         }
@@ -52,6 +56,7 @@ impl Matrix {
         let format = match precision {
             Precision::Full if stored.is_bf16() => Format::Bf16,
             Precision::Full => Format::F32,
+            Precision::Bf16 => Format::Pairs,
             Precision::Q8 => Format::Q8,
             Precision::Q4 => Format::Q4,
         };
@@ -72,8 +77,9 @@ impl Matrix {
                     .slice(index * PANEL..outputs.min((index + 1) * PANEL))
                     .values()?;
                 match format {
-                    Format::F32 => transpose::<f32>(&rows, cast_slice_mut(panel)),
-                    Format::Bf16 => transpose::<bf16>(&rows, cast_slice_mut(panel)),
+                    Format::F32 => transpose::<f32>(&rows, inputs, cast_slice_mut(panel)),
+                    Format::Bf16 => transpose::<bf16>(&rows, inputs, cast_slice_mut(panel)),
+                    Format::Pairs => transpose::<Pair>(&rows, inputs, cast_slice_mut(panel)),
                     Format::Q8 => quantized::pack::<Q8_LINES>(&rows, inputs, cast_slice_mut(panel)),
                     Format::Q4 => quantized::pack::<Q4_LINES>(&rows, inputs, cast_slice_mut(panel)),
                 }
@@ -85,6 +91,15 @@ impl Matrix {
             format,
             panels,
         })
+    }
+
+    pub(super) fn precision(&self) -> Precision {
+        match self.format {
+            Format::F32 | Format::Bf16 => Precision::Full,
+            Format::Pairs => Precision::Bf16,
+            Format::Q8 => Precision::Q8,
+            Format::Q4 => Precision::Q4,
+        }
     }
 
     fn panel(&self, index: usize) -> &[u8] {
@@ -100,6 +115,7 @@ impl Matrix {
             || match self.format {
                 Format::F32 => read_column::<f32>(cast_slice(panel), column, row),
                 Format::Bf16 => read_column::<bf16>(cast_slice(panel), column, row),
+                Format::Pairs => read_column::<Pair>(cast_slice(panel), column, row),
                 Format::Q8 => quantized::read_row::<Q8_LINES>(cast_slice(panel), column, row),
                 Format::Q4 => quantized::read_row::<Q4_LINES>(cast_slice(panel), column, row),
             },
@@ -107,7 +123,7 @@ impl Matrix {
     }
 
     /// Fills a strip of the product, from panel `first` on.
-    fn fill(&self, batches: &[Batch<'_>], first: usize, strip: &mut [&mut [f32]]) {
+    fn fill(&self, batches: &[Batch], first: usize, strip: &mut [&mut [f32]]) {
         #[repr(align(64))]
         struct Aligned([[f32; PANEL]; BATCH]);
         let mut scratch = Aligned([[0.0; PANEL]; BATCH]);
@@ -117,16 +133,7 @@ impl Matrix {
             for (batch, rows) in batches.iter().zip(strip.chunks_mut(BATCH)) {
                 let sums = &mut scratch.0[..rows.len()];
                 sums.fill([0.0; PANEL]);
-                match self.format {
-                    Format::F32 => accumulate::<f32>(batch.values, cast_slice(panel), sums),
-                    Format::Bf16 => accumulate::<bf16>(batch.values, cast_slice(panel), sums),
-                    Format::Q8 => {
-                        quantized::accumulate::<Q8_LINES>(&batch.groups, cast_slice(panel), sums)
-                    }
-                    Format::Q4 => {
-                        quantized::accumulate::<Q4_LINES>(&batch.groups, cast_slice(panel), sums)
-                    }
-                }
+                batch.accumulate(self.format, panel, sums);
                 for (row, sums) in rows.iter_mut().zip(sums) {
                     match row[start..].first_chunk_mut() {
                         Some(whole) => *whole = *sums,
@@ -136,77 +143,42 @@ impl Matrix {
             }
         }
     }
+}
 
-    /// Weighted sums of the stored rows. It costs little where the weights are few, and needs no
-    /// transposed copy of the matrix where they are not.
-    pub(super) fn mix(&self, mixture: &dyn Mixture) -> Rows {
-        /// A fixed number of parts keeps the order of additions the same on every machine.
-        const PARTS: usize = 16;
-        let starts: Vec<usize> = (0..self.outputs).step_by(DEPTH).collect();
-        let parts = starts
-            .par_chunks(starts.len().div_ceil(PARTS))
-            .with_min_len(grain(1));
-        let parts: Vec<Rows> = parts.map(|starts| self.mix_part(mixture, starts)).collect();
-        let mut total = Rows::zeros(mixture.rows(), self.inputs);
-        for part in parts {
-            add_scaled(&mut total.values, &part.values, 1.0);
+/// Some tokens' activations, as a matrix's kernel reads them.
+enum Batch {
+    F32(Vec<f32>),
+    Pairs(Vec<Pair>),
+    Groups(Vec<Group>),
+}
+
+impl Batch {
+    fn new(rows: &[f32], width: usize, format: Format) -> Self {
+        match format {
+            Format::F32 | Format::Bf16 => Self::F32(by_depth(rows, width)),
+            Format::Pairs => Self::Pairs(by_depth(rows, width)),
+            Format::Q8 | Format::Q4 => Self::Groups(quantized::activations(rows, width)),
         }
-        total
     }
 
-    /// Mixes the `DEPTH` stored rows from each of `starts`.
-    fn mix_part(&self, mixture: &dyn Mixture, starts: &[usize]) -> Rows {
-        let mut total = Rows::zeros(mixture.rows(), self.inputs);
-        let mut row = vec![[0.0; PANEL]; self.inputs.div_ceil(PANEL)];
-        let mut panels = vec![Vec::new(); row.len()];
-        let mut sums = Vec::new();
-        for &start in starts {
-            let Some(stretch) = mixture.stretch(start..self.outputs.min(start + DEPTH)) else {
-                continue;
-            };
-            panels.iter_mut().for_each(Vec::clear);
-            for &token in &stretch.tokens {
-                self.read_row(token as usize, &mut row.as_flattened_mut()[..self.inputs]);
-                panels
-                    .iter_mut()
-                    .zip(&row)
-                    .for_each(|(panel, part)| panel.push(*part));
+    fn accumulate(&self, format: Format, panel: &[u8], sums: &mut [[f32; PANEL]]) {
+        match (self, format) {
+            (Self::F32(x), Format::F32) => accumulate::<f32>(x, cast_slice(panel), sums),
+            (Self::F32(x), _) => accumulate::<bf16>(x, cast_slice(panel), sums),
+            (Self::Pairs(x), _) => accumulate::<Pair>(x, cast_slice(panel), sums),
+            (Self::Groups(x), Format::Q8) => {
+                quantized::accumulate::<Q8_LINES>(x, cast_slice(panel), sums)
             }
-            for (index, panel) in panels.iter().enumerate() {
-                sums.clear();
-                sums.resize(stretch.rows.len(), [0.0; PANEL]);
-                float::accumulate(&stretch.weights, panel.len(), panel, &mut sums);
-                for (&row, sums) in stretch.rows.iter().zip(&sums) {
-                    let row = &mut total.values[row * self.inputs..][..self.inputs];
-                    add_scaled(&mut row[index * PANEL..], sums, 1.0);
-                }
-            }
+            (Self::Groups(x), _) => quantized::accumulate::<Q4_LINES>(x, cast_slice(panel), sums),
         }
-        total
     }
 }
 
-/// Some tokens' activations, also quantised if the weights are.
-struct Batch<'a> {
-    values: &'a [f32],
-    groups: Vec<Group>,
-}
-
-/// Overwrites each of `products` with `x` times its matrix.
+/// Overwrites each of `products` with `x` times its matrix. They have one precision.
 pub(super) fn multiply(x: &Rows, matrices: &[&Matrix], products: &mut [Rows]) {
-    let is_quantized = matrices
-        .iter()
-        .any(|matrix| matches!(matrix.format, Format::Q8 | Format::Q4));
-    let batches: Vec<Batch<'_>> = (x.values.par_chunks(BATCH * x.width))
+    let batches: Vec<Batch> = (x.values.par_chunks(BATCH * x.width))
         .with_min_len(grain(1))
-        .map(|values| Batch {
-            values,
-            groups: if is_quantized {
-                quantized::activations(values, x.width)
-            } else {
-                Vec::new()
-            },
-        })
+        .map(|values| Batch::new(values, x.width, matrices[0].format))
         .collect();
 
     // Enough strips that a thread which is held up keeps no other waiting for long.
@@ -228,23 +200,49 @@ pub(super) fn multiply(x: &Rows, matrices: &[&Matrix], products: &mut [Rows]) {
         .for_each(|(matrix, first, mut strip)| matrix.fill(&batches, first, &mut strip));
 }
 
-fn accumulate<T: Element>(x: &[f32], panel: &[[T; PANEL]], sums: &mut [[f32; PANEL]]) {
-    for (index, part) in panel.chunks(DEPTH).enumerate() {
-        float::accumulate(&x[index * DEPTH..], panel.len(), part, sums);
+/// Every row's first `DEPTH` elements, then every row's next, and so on: the order of use.
+fn by_depth<T: Element>(rows: &[f32], width: usize) -> Vec<T> {
+    let mut packed = Vec::with_capacity(rows.len().div_ceil(T::LANES));
+    vectorized(
+        #[inline(always)]
+        || {
+            for start in (0..width).step_by(DEPTH * T::LANES) {
+                for row in rows.chunks_exact(width) {
+                    float::pack(
+                        &row[start..width.min(start + DEPTH * T::LANES)],
+                        &mut packed,
+                    );
+                }
+            }
+        },
+    );
+    packed
+}
+
+fn accumulate<T: Element>(x: &[T::Input], panel: &[[T; PANEL]], sums: &mut [[f32; PANEL]]) {
+    for (part, x) in panel.chunks(DEPTH).zip(x.chunks(DEPTH * sums.len())) {
+        T::accumulate(x, part.len(), part, sums);
     }
 }
 
-fn transpose<T: Element>(rows: &[f32], panel: &mut [[T; PANEL]]) {
-    for (column, row) in rows.chunks_exact(panel.len()).enumerate() {
-        for (weights, &value) in panel.iter_mut().zip(row) {
-            weights[column] = T::narrow(value);
+fn transpose<T: Element>(rows: &[f32], width: usize, panel: &mut [[T; PANEL]]) {
+    let (rows, stride) = float::pack_rows(rows, width);
+    for (index, weights) in panel.iter_mut().enumerate() {
+        for (weight, row) in weights.iter_mut().zip(rows.chunks_exact(stride)) {
+            *weight = row[index];
         }
     }
 }
 
 #[inline(always)]
 fn read_column<T: Element>(panel: &[[T; PANEL]], column: usize, row: &mut [f32]) {
-    for (value, weights) in row.iter_mut().zip(panel) {
-        *value = weights[column].widen();
+    let mut whole = row.chunks_exact_mut(T::LANES);
+    for (values, weights) in whole.by_ref().zip(panel) {
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = weights[column].get(lane);
+        }
+    }
+    if let ([value], Some(weights)) = (whole.into_remainder(), panel.last()) {
+        *value = weights[column].get(0);
     }
 }

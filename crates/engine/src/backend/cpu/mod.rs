@@ -6,6 +6,9 @@
 mod attention;
 mod float;
 mod matrix;
+mod mix;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod quantized;
 mod spares;
 #[cfg(target_arch = "x86_64")]
@@ -130,7 +133,7 @@ impl Backend for Cpu {
     }
 
     fn mix(&self, table: &Matrix, mixture: &dyn Mixture) -> Result<Rows> {
-        Ok(table.mix(mixture))
+        Ok(mix::mix(table, mixture))
     }
 
     fn project<const N: usize>(&self, x: &Rows, matrices: [&Matrix; N]) -> Result<[Rows; N]> {

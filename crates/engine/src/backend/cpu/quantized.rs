@@ -73,8 +73,8 @@ fn pack_group<const LINES: usize>(values: &[f32; GROUP], output: usize, block: &
     let (half, start) = (output / 16, output % 16 * 4);
     let largest = magnitude(values);
     let scale = if LINES == Q8_LINES {
-        let scale = bf16::narrow(largest / 127.0);
-        let levels = levels(values, scale.widen(), 127.0);
+        let scale = bf16::from_f32(largest / 127.0);
+        let levels = levels(values, scale.get(0), 127.0);
         for (quad, levels) in levels.as_chunks::<4>().0.iter().enumerate() {
             let bytes = levels.map(|level| level as u8 ^ 0x80);
             block[1 + 2 * quad + half][start..start + 4].copy_from_slice(&bytes);
@@ -85,8 +85,8 @@ fn pack_group<const LINES: usize>(values: &[f32; GROUP], output: usize, block: &
         let is_positive = values
             .iter()
             .fold(false, |any, &value| any | (value == largest));
-        let scale = bf16::narrow(largest / if is_positive { -128.0 } else { 128.0 });
-        let levels = levels(values, scale.widen() * 16.0, 7.0);
+        let scale = bf16::from_f32(largest / if is_positive { -128.0 } else { 128.0 });
+        let levels = levels(values, scale.get(0) * 16.0, 7.0);
         for (quad, levels) in levels.as_chunks::<4>().0.iter().enumerate() {
             for (byte, level) in block[1 + quad][start..start + 4].iter_mut().zip(levels) {
                 *byte |= ((level + 8) as u8) << (4 * half);
@@ -147,7 +147,7 @@ fn word<const LINES: usize>(block: &Block<LINES>, quad: usize, half: usize, outp
 #[inline(always)]
 pub(super) fn read_row<const LINES: usize>(panel: &[Block<LINES>], output: usize, row: &mut [f32]) {
     for (block, values) in panel.iter().zip(row.chunks_mut(GROUP)) {
-        let scale = bf16::from_ne_bytes(block[0].as_chunks().0[output]).widen();
+        let scale = bf16::from_ne_bytes(block[0].as_chunks().0[output]).get(0);
         let mut bytes = [[0; 4]; QUADS];
         for (quad, bytes) in bytes.iter_mut().enumerate() {
             *bytes = word(block, quad, output / 16, output % 16).to_le_bytes();
@@ -194,10 +194,10 @@ pub(super) fn accumulate_portably<const LINES: usize>(
                 for (group, sums) in groups.iter().zip(sums.iter_mut()) {
                     let mut dots = [group.correction as f32; PANEL];
                     for (&level, weights) in group.quads.as_flattened().iter().zip(&weights) {
-                        dots = float::fused(f32::from(level), weights, dots);
+                        dots = float::fused(f32::from(level), weights, 0, dots);
                     }
                     for ((sum, dot), scale) in sums.iter_mut().zip(dots).zip(&scales) {
-                        *sum = dot.mul_add(scale.widen() * group.scale, *sum);
+                        *sum = dot.mul_add(scale.get(0) * group.scale, *sum);
                     }
                 }
             }

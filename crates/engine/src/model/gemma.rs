@@ -371,4 +371,8 @@ impl<B: Backend> Layer<B> for GemmaLayer<B> {
         };
         backend.scale(x, scalar).map(Some)
     }
+
+    fn has_experts(&self) -> bool {
+        true
+    }
 }

@@ -7,11 +7,15 @@ use super::layers::Norm;
 use crate::backend::{Backend, Result};
 
 /// Tokens that go through the layers at once. It bounds the memory that a long prompt takes.
-const CHUNK: usize = 512;
+const CHUNK: usize = 128;
+/// The same with experts, each of which sees only a few of the tokens.
+const SPARSE_CHUNK: usize = 512;
 
 pub(crate) trait Layer<B: Backend>: Send {
     /// The output for the scope's needed rows; `None` if there are none.
     fn forward(&mut self, backend: &B, x: B::Rows, scope: &Scope<'_>) -> Result<Option<B::Rows>>;
+
+    fn has_experts(&self) -> bool;
 }
 
 pub(crate) struct Stack<B: Backend, L> {
@@ -45,8 +49,12 @@ impl<B: Backend, L: Layer<B>> Stack<B, L> {
             .map_or(tokens.len(), |first| first / self.block * self.block);
         let mut start = self.reusable(tokens).min(needed);
         let mut states = None;
+        let chunk = match self.layers.iter().any(L::has_experts) {
+            true => SPARSE_CHUNK,
+            false => CHUNK,
+        };
         while start < tokens.len() {
-            let end = Some(start + CHUNK.next_multiple_of(self.block)).filter(|&end| end <= needed);
+            let end = Some(start + chunk.next_multiple_of(self.block)).filter(|&end| end <= needed);
             let end = end.unwrap_or(tokens.len());
             let rows: Vec<usize> = wanted
                 .iter()

@@ -280,4 +280,8 @@ impl<B: Backend> Layer<B> for PreNormLayer<B> {
         }
         Ok(Some(x))
     }
+
+    fn has_experts(&self) -> bool {
+        self.experts.is_some()
+    }
 }

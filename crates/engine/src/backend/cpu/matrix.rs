@@ -2,9 +2,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::bf16;
-use memmap2::MmapMut;
+
 use rayon::prelude::*;
 
+use super::arena::{Arena, Region};
 use super::float::{self, Element, Pair};
 use super::quantized::{self, GROUP, Group, Line, Q4_LINES, Q8_LINES};
 use super::{PANEL, Rows, grain};
@@ -24,8 +25,7 @@ pub(crate) struct Matrix {
     pub(super) outputs: usize,
     pub(super) inputs: usize,
     format: Format,
-    /// An anonymous map is aligned, zeroed, and may use huge pages.
-    panels: MmapMut,
+    panels: Region,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,11 @@ impl Format {
 }
 
 impl Matrix {
-    pub(super) fn load(stored: Stored<'_>, precision: Precision) -> Result<Self, LoadError> {
+    pub(super) fn load(
+        stored: Stored<'_>,
+        precision: Precision,
+        arena: &Arena,
+    ) -> Result<Self, LoadError> {
         let format = match precision {
             Precision::Full if stored.is_bf16() => Format::Bf16,
             Precision::Full => Format::F32,
@@ -62,11 +66,9 @@ impl Matrix {
         };
         let (outputs, inputs) = (stored.rows, stored.width);
         let bytes = format.panel_bytes(inputs);
-        let mut panels = MmapMut::map_anon(outputs.div_ceil(PANEL) * bytes)
+        let mut panels = arena
+            .take(outputs.div_ceil(PANEL) * bytes)
             .map_err(|error| LoadError::Device(error.into()))?;
-        // Only a hint: without it a pass is a little slower.
-        #[cfg(target_os = "linux")]
-        let _ = panels.advise(memmap2::Advice::HugePage);
 
         panels
             .par_chunks_exact_mut(bytes)

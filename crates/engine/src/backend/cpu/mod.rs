@@ -3,6 +3,7 @@
 //! Weights are kept once, in the layout that their kernel reads. Every kernel treats each token
 //! alike whatever others are in the pass, so a reply does not depend on what was cached.
 
+mod arena;
 mod attention;
 mod float;
 mod matrix;
@@ -15,6 +16,7 @@ mod spares;
 mod vnni;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use coda_step::TokenId;
 use rayon::prelude::*;
@@ -23,6 +25,7 @@ use super::{Activation, Backend, Heads, Mixture, Precision, Result};
 use crate::LoadError;
 use crate::checkpoint::Stored;
 use crate::simd::{self, vectorized};
+use arena::Arena;
 use attention::Cache;
 use matrix::Matrix;
 
@@ -35,15 +38,18 @@ const TASK_VALUES: usize = 1 << 15;
 /// A model with fewer parameters runs on its caller's thread: waking others costs more than it saves.
 const POOLED_PARAMETERS: usize = 20_000_000;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Cpu {
     is_pooled: bool,
+    arena: Arc<Arena>,
 }
 
 impl Cpu {
     pub fn new(parameters: usize) -> Self {
-        let is_pooled = parameters >= POOLED_PARAMETERS;
-        Self { is_pooled }
+        Self {
+            is_pooled: parameters >= POOLED_PARAMETERS,
+            arena: Arc::default(),
+        }
     }
 }
 
@@ -124,7 +130,7 @@ impl Backend for Cpu {
     }
 
     fn matrix(&self, stored: Stored<'_>, precision: Precision) -> Result<Matrix, LoadError> {
-        Matrix::load(stored, precision)
+        Matrix::load(stored, precision, &self.arena)
     }
 
     fn lookup(&self, table: &Matrix, tokens: &[TokenId]) -> Result<Rows> {

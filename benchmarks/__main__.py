@@ -9,14 +9,15 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks import causal, diffusion, guard, weights
+from benchmarks import causal, diffusion, guard, llama_cpp, pocket, weights
 from benchmarks.measure import Bench, Row
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "guard": guard.rows,
     "diffusiongemma": diffusion.diffusion_gemma,
     "llada2": diffusion.llada2,
-    "smollm2": causal.episode,
+    "smollm2": causal.rows,
+    "pocket": pocket.rows,
     "backends": weights.backends,
     "quantisation": weights.quantisation,
 }
@@ -25,18 +26,24 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for every program")
+    parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
+    parser.add_argument("--seed", type=int, default=0, help="draws the inputs")
     parser.add_argument(
-        "--threads",
-        type=int,
-        default=1,
-        help="for every program. One is timed in CPU seconds, which a busy machine hardly "
-        "changes; more are timed by the clock",
+        "--llama-cpp",
+        type=Path,
+        action="append",
+        metavar="FOLDER",
+        help="holds llama-server and llama-quantize; repeat it to time several builds "
+        "(default: those on the path)",
     )
-    parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
     parser.add_argument("--build", type=Path, default=Path("target/release"))
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {', '.join(sorted(unknown))}")
+
+    parts = options.parts or list(PARTS)
+    builds = options.llama_cpp or ([llama_cpp.on_the_path()] if "smollm2" in parts else [])
 
     for variable in ("RAYON_NUM_THREADS", "CANDLE_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[variable] = str(options.threads)
@@ -44,10 +51,11 @@ def main() -> None:
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
 
-    print("| Case | coda | Peer | Ratio |\n|---|---|---|---|")
-    for part in options.parts or PARTS:
+    print("| Case | Through | coda | Peer | Ratio | Goal |\n|---|---|--:|---|--:|---|")
+    for part in parts:
         with tempfile.TemporaryDirectory() as scratch:
-            bench = Bench(options.build, Path(scratch), options.threads, options.repeats)
+            settings = (options.threads, options.repeats, options.seed)
+            bench = Bench(options.build, Path(scratch), *settings, builds)
             for row in PARTS[part](bench):
                 print(f"| {' | '.join(row)} |", flush=True)
 

@@ -1,78 +1,125 @@
-"""A guarded episode on SmolLM2-1.7B, beside unguarded transformers and llama.cpp."""
+"""Guarded episodes on SmolLM2-1.7B, beside unguarded transformers and llama.cpp."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from benchmarks import conversation, llama_cpp
+from benchmarks import conversation, interfaces, llama_cpp
 from benchmarks.diffusion import DTYPES
-from benchmarks.measure import BITS, Bench, Row, Server, memory_row, note, peak_memory, speed_row
+from benchmarks.measure import (
+    BITS,
+    LABELS,
+    Bench,
+    Json,
+    Row,
+    Server,
+    memory_row,
+    note,
+    peak_memory,
+    share_row,
+    speed_row,
+    timed,
+)
 from coda_guard import Guard
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-MAX_TOKENS = 80
-TURNS = range(len(conversation.STEPS) + 1)
+MAX_TOKENS = 96
+TURNS = 3
+GGUF_KINDS = {"q8": "Q8_0", "q4": "Q4_0"}
 
 
-def episode(bench: Bench) -> Iterator[Row]:
+def rows(bench: Bench) -> Iterator[Row]:
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
-    guard = Guard(tokenizer)
-    prompts = [[_prompt(guard, turn, repeat) for turn in TURNS] for repeat in range(bench.repeats)]
-    seconds: dict[str, float] = {}
-    peaks: dict[str, int] = {}
+    guard, episodes = Guard(tokenizer), conversation.episodes(bench.seed)
+    # By repeat. Each episode has a system message of its own, and so starts with nothing cached.
+    requests = [
+        [
+            episode.request(turn, repeat * len(episodes) + index, MAX_TOKENS)
+            for index, episode in enumerate(episodes)
+            for turn in range(TURNS)
+        ]
+        for repeat in range(bench.repeats)
+    ]
+    prompts = [[_prompt(guard, request) for request in repeat] for repeat in requests]
 
-    def ours(server: Server, repeat: int) -> None:
-        for turn in TURNS:
-            reply = server.chat(conversation.request(turn, repeat, MAX_TOKENS))
-            note("coda:", reply["usage"], reply["choices"][0]["message"])
+    def ours(take: interfaces.Take, repeat: int) -> None:
+        for request in requests[repeat]:
+            note("coda:", *take(request))
 
-    def transformers(model: Any, repeat: int) -> None:
-        for prompt in prompts[repeat]:
-            output = model.generate(torch.tensor([prompt]), max_new_tokens=MAX_TOKENS)
-            reply = output[0, len(prompt) :]
-            note("transformers:", len(prompt), len(reply), repr(tokenizer.decode(reply)))
+    def commands(_: int) -> None:
+        for episode in episodes:
+            note("coda run:", interfaces.command(bench, MODEL, episode, MAX_TOKENS))
 
-    def llama(server: Server, repeat: int) -> None:
-        for prompt in prompts[repeat]:
-            body = {"prompt": prompt, "n_predict": MAX_TOKENS, "temperature": 0}
-            reply = server.post("/completion", body)
-            note("llama.cpp:", reply["timings"], repr(reply["content"]))
+    served, peaks = {}, {}
+    for quantize in ("q8", "q4", "bf16"):
+        with interfaces.server(bench, MODEL, quantize) as (take, pid):
+            served[quantize] = bench.fastest(partial(ours, take))
+            peaks[quantize] = peak_memory(pid)
+    from_python = bench.fastest(partial(ours, interfaces.python(MODEL, "q8")))
+    from_shell = bench.fastest(commands)
 
-    for quantize in BITS:
-        with bench.coda(MODEL, quantize) as server:
-            seconds[quantize] = bench.fastest(partial(ours, server), server.pid)
-            peaks[quantize] = peak_memory(server.pid)
-    model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
+    model, loading = timed(partial(AutoModelForCausalLM.from_pretrained, MODEL, dtype="bfloat16"))
     parameters, table = model.num_parameters(), model.lm_head.weight.numel()
     gguf = llama_cpp.convert(model, tokenizer, bench.scratch)
-    for name, dtype in DTYPES.items():
-        seconds[name] = bench.fastest(partial(transformers, model.to(dtype)))
+    theirs = {
+        name: bench.fastest(partial(_transformers, model.to(dtype), tokenizer, prompts))
+        for name, dtype in DTYPES.items()
+    }
     del model
-    for kind in ("Q8_0", "Q4_0"):
-        with llama_cpp.serve(gguf, kind, bench.threads) as server:
-            seconds[kind] = bench.fastest(partial(llama, server), server.pid)
-    note(seconds)
+    note(served, from_python, from_shell, theirs, f"{loading=}")
 
-    best = min(DTYPES, key=seconds.__getitem__)
-    for label, quantize, program, peer in (
-        ("8 bits", "q8", "transformers", best),
-        ("unquantised", "none", "transformers", "bf16"),
-        ("unquantised", "none", "transformers", "f32"),
-        ("8 bits", "q8", "llama.cpp", "Q8_0"),
-        ("4 bits", "q4", "llama.cpp", "Q4_0"),
-    ):
-        case = f"SmolLM2-1.7B episode, {label}"
-        yield speed_row(case, seconds[quantize], f"{program} {peer}", seconds[peer])
-    for quantize in ("q8", "q4"):
+    def row(quantize: str, through: str, time: float, peer: str, peers: float, goal: int) -> Row:
+        case = f"SmolLM2-1.7B episode, {LABELS[quantize]}"
+        return speed_row(case, through, time / len(episodes), peer, peers / len(episodes), goal)
+
+    best = min(theirs, key=theirs.__getitem__)
+    peer, loaded = f"transformers {best}", theirs[best] + len(episodes) * loading
+    yield row("q8", "server", served["q8"], peer, theirs[best], 2)
+    yield row("q8", "Python", from_python, peer, theirs[best], 2)
+    yield row("q8", "CLI, with loading", from_shell, peer, loaded, 2)
+    yield row("bf16", "server", served["bf16"], "transformers bf16", theirs["bf16"], 0)
+    for quantize, kind in GGUF_KINDS.items():
+        for folder in bench.llama_cpp:
+            with llama_cpp.serve(folder, gguf, kind, bench.threads) as (server, build):
+                seconds = bench.fastest(partial(_llama, server, prompts))
+            yield row(
+                quantize, "server", served[quantize], f"llama.cpp {kind}, {build}", seconds, 1
+            )
+    for quantize in GGUF_KINDS:
         weights = ((parameters - table) * BITS[quantize] + table * BITS["q8"]) / 8
-        yield memory_row(f"SmolLM2-1.7B peak memory, {quantize[1]} bits", peaks[quantize], weights)
+        yield memory_row(f"SmolLM2-1.7B peak memory, {LABELS[quantize]}", peaks[quantize], weights)
+    [share] = bench.trials("share", MODEL, "CASES", cases=[it.case() for it in episodes])
+    yield share_row("Guard's share of a SmolLM2-1.7B token", share)
 
 
-def _prompt(guard: Guard, turn: int, repeat: int) -> list[int]:
+def _prompt(guard: Guard, request: Json) -> list[int]:
     """The tokens that coda gives the model, whose own template knows no tools."""
-    with closing(guard.turn(**conversation.request(turn, repeat, MAX_TOKENS))) as begun:
+    with closing(guard.turn(**request)) as begun:
         return list(begun.context)
+
+
+def _transformers(model: Any, tokenizer: Any, prompts: list[list[list[int]]], repeat: int) -> None:
+    """Keeps the cache from turn to turn, as the others do."""
+    cache = DynamicCache(config=model.config)
+    cached: list[int] = []
+    for prompt in prompts[repeat]:
+        pairs = zip(cached[:-1], prompt[:-1], strict=False)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        if stale := cache.get_seq_length() - shared:
+            cache.crop(-stale)
+        output = model.generate(torch.tensor([prompt]), max_new_tokens=MAX_TOKENS, cache=cache)
+        cached = output[0].tolist()
+        reply = cached[len(prompt) :]
+        note("transformers:", shared, len(prompt), len(reply), repr(tokenizer.decode(reply)))
+
+
+def _llama(server: Server, prompts: list[list[list[int]]], repeat: int) -> None:
+    for prompt in prompts[repeat]:
+        body = {"prompt": prompt, "n_predict": MAX_TOKENS, "temperature": 0}
+        reply = server.post("/completion", body)
+        note("llama.cpp:", reply["timings"], repr(reply["content"]))

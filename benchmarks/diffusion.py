@@ -1,24 +1,35 @@
 """A guarded turn of a diffusion model at real widths, beside unguarded transformers.
 
 Neither model fits this benchmark's memory, so each is run in three cut-down shapes: a few layers
-with the real vocabulary, and the same and one more with a small one. The last two differ by one
-layer's cost, which the vocabulary's would otherwise drown in noise.
+with the real vocabulary, and the same and two more with a small one. The last two differ by those
+layers' cost, which the vocabulary's would otherwise drown in noise.
 """
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from benchmarks import conversation
-from benchmarks.measure import BITS, Bench, Row, Server, memory_row, note, peak_memory, speed_row
+from benchmarks import conversation, interfaces
+from benchmarks.measure import (
+    BITS,
+    LABELS,
+    Bench,
+    Json,
+    Row,
+    memory_row,
+    note,
+    peak_memory,
+    share_row,
+    speed_row,
+)
 from benchmarks.real_width import Gemma, Llada2
 
-# The turn that reads the invoice, with nothing cached.
-TURN = 1
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
+ADDED_LAYERS = 2
 
 
 def diffusion_gemma(bench: Bench) -> Iterator[Row]:
@@ -32,49 +43,71 @@ def llada2(bench: Bench) -> Iterator[Row]:
 def _compare(bench: Bench, family: Gemma | Llada2) -> Iterator[Row]:
     small, depth = len(family.tokenizer), family.least_depth
     shallow = _measure(bench, family, small, depth)
-    deeper = _measure(bench, family, small, depth + 1)
+    deeper = _measure(bench, family, small, depth + ADDED_LAYERS)
     wide = _measure(bench, family, family.vocabulary, depth)
-    full = {key: wide[key] + (family.depth - depth) * (deeper[key] - shallow[key]) for key in wide}
+    missing = (family.depth - depth) / ADDED_LAYERS
+    full = {key: wide[key] + missing * (deeper[key] - shallow[key]) for key in wide}
     note(family.name, "at full depth:", full)
 
-    best = min(DTYPES, key=full.__getitem__)
-    turn = f"{family.name} turn"
-    yield speed_row(f"{turn}, 8 bits", full["q8"], f"transformers {best}", full[best])
-    yield speed_row(f"{turn}, 4 bits", full["q4"], f"transformers {best}", full[best])
-    for dtype in DTYPES:
-        yield speed_row(f"{turn}, unquantised", full["none"], f"transformers {dtype}", full[dtype])
+    best = min(DTYPES, key=lambda dtype: full[f"transformers {dtype}"])
+    for quantize, through, dtype in [
+        ("q8", "server", best),
+        ("q8", "Python", best),
+        ("q8", "CLI, with loading", best),
+        ("q4", "server", best),
+        ("bf16", "server", "bf16"),
+        ("none", "server", "f32"),
+    ]:
+        case, peer = f"{family.name} turn, {LABELS[quantize]}", f"transformers {dtype}"
+        theirs = full[peer] + (full["loading"] if "loading" in through else 0)
+        yield speed_row(case, through, full[f"{quantize} {through}"], peer, theirs)
     for quantize in ("q8", "q4"):
-        case = f"{family.name} peak memory, {quantize[1]} bits"
+        case = f"{family.name} peak memory, {LABELS[quantize]}"
         yield memory_row(case, full[f"{quantize} peak"], full[f"{quantize} weights"])
+    # More layers would only make the step longer.
+    share = {key: wide[f"share {key}"] for key in ("guard", "turns", "passes")}
+    yield share_row(f"Guard's share of a {family.name} step, at depth {depth}", share)
 
 
 def _measure(bench: Bench, family: Gemma | Llada2, vocabulary: int, depth: int) -> dict[str, float]:
     folder = bench.scratch / "model"
     model = family.build(vocabulary, depth, folder)
     family.save_tokenizer(vocabulary, folder)
+    episode = conversation.episodes(bench.seed)[0]
+    # Random weights read no file, so the task brings its text.
+    pasted = replace(episode, task=f"{episode.task} It says:\n{episode.steps[0][2]}")
     figures: dict[str, float] = {}
     # Prompt tokens and passes, which must be the same for all.
     workloads: set[tuple[int, int]] = set()
 
     def theirs(model: Any, repeat: int) -> None:
-        prompt = _prompt(family.tokenizer, repeat)
+        prompt = _prompt(family.tokenizer, pasted.request(0, repeat, family.reply))
         workloads.add((len(prompt), family.generate(model, prompt)))
 
-    def ours(server: Server, repeat: int) -> None:
-        reply = server.chat(conversation.request(TURN, repeat, family.reply))
-        workloads.add((reply["usage"]["prompt_tokens"], reply["coda"]["passes"]))
+    def ours(take: interfaces.Take, repeat: int) -> None:
+        workloads.add(take(pasted.request(0, repeat, family.reply))[:2])
+
+    def command(_: int) -> None:
+        [usage] = interfaces.command(bench, folder, pasted, family.reply)
+        workloads.add((usage["prompt_tokens"], usage["passes"]))
 
     for name, dtype in DTYPES.items():
-        figures[name] = bench.fastest(partial(theirs, model.to(dtype)))
+        figures[f"transformers {name}"] = bench.fastest(partial(theirs, model.to(dtype)))
     tables = sum(weight.numel() for weight in model.parameters() if len(weight) == vocabulary)
     others = model.num_parameters() - tables
     del model
+    figures["loading"] = bench.fastest(lambda _: family.load(folder))
 
     for quantize, bits in BITS.items():
-        with bench.coda(folder, quantize) as server:
-            figures[quantize] = bench.fastest(partial(ours, server), server.pid)
-            figures[f"{quantize} peak"] = peak_memory(server.pid)
+        with interfaces.server(bench, folder, quantize) as (take, pid):
+            figures[f"{quantize} server"] = bench.fastest(partial(ours, take))
+            figures[f"{quantize} peak"] = peak_memory(pid)
         figures[f"{quantize} weights"] = (others * bits + tables * max(bits, BITS["q8"])) / 8
+    figures["q8 Python"] = bench.fastest(partial(ours, interfaces.python(folder, "q8")))
+    figures["q8 CLI, with loading"] = bench.fastest(command)
+    cases = [it.case() for it in conversation.episodes(bench.seed)]
+    [share] = bench.trials("share", folder, "CASES", cases=cases)
+    figures |= {f"share {key}": value for key, value in share.items()}
     shutil.rmtree(folder)
     note(family.name, f"{vocabulary=} {depth=} {workloads=}", figures)
     if len(workloads) > 1:
@@ -82,10 +115,8 @@ def _measure(bench: Bench, family: Gemma | Llada2, vocabulary: int, depth: int) 
     return figures
 
 
-def _prompt(tokenizer: Any, repeat: int) -> list[int]:
-    history = conversation.messages(TURN, repeat)
-    history[-2]["tool_calls"][0]["function"]["arguments"] = conversation.STEPS[TURN - 1][1]
+def _prompt(tokenizer: Any, request: Json) -> list[int]:
     encoded = tokenizer.apply_chat_template(
-        history, tools=conversation.TOOLS, add_generation_prompt=True
+        request["messages"], tools=request["tools"], add_generation_prompt=True
     )
     return list(encoded["input_ids"])

@@ -1,6 +1,8 @@
-"""SmolLM2 in llama.cpp's server. `llama-server` and `llama-quantize` must be on the path."""
+"""SmolLM2 in llama.cpp's server."""
 
 import json
+import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,11 +51,21 @@ def convert(model: Any, tokenizer: Any, folder: Path) -> Path:
     return path
 
 
+def on_the_path() -> Path:
+    if not (server := shutil.which("llama-server")):
+        raise SystemExit("llama-server is not on the path; name its folder with --llama-cpp")
+    return Path(server).parent
+
+
 @contextmanager
-def serve(original: Path, kind: str, threads: int) -> Iterator[Server]:
+def serve(folder: Path, original: Path, kind: str, threads: int) -> Iterator[tuple[Server, str]]:
+    """Also gives the widest instructions that the build says it uses."""
     quantised, log = original.with_stem(kind), original.with_name("log")
-    subprocess.run(["llama-quantize", original, quantised, kind], check=True, capture_output=True)
+    quantise = [str(folder / "llama-quantize"), str(original), str(quantised), kind]
+    subprocess.run(quantise, check=True, capture_output=True)
     options = f"--threads {threads} --ctx-size {CONTEXT} --parallel 1 --gpu-layers 0".split()
-    with serving(["llama-server", "--model", quantised, *options], log) as server:
+    options += ["--log-verbosity", "4"]
+    with serving([folder / "llama-server", "--model", quantised, *options], log) as server:
+        features = re.findall(r"(SSE3|AVX2|AVX512|NEON) = 1", log.read_text())
         note(*(line for line in log.read_text().splitlines() if "system_info" in line))
-        yield server
+        yield server, f"built for {features[-1] if features else 'an unknown processor'}"

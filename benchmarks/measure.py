@@ -2,6 +2,7 @@
 
 import json
 import socket
+import statistics
 import subprocess
 import sys
 import time
@@ -10,30 +11,54 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import psutil
-
+T = TypeVar("T")
 Json = dict[str, Any]
 GIB = 2**30
 # With a 16-bit scale for every 32 weights.
-BITS = {"none": 16.0, "q8": 8.5, "q4": 4.5}
+BITS = {"none": 16.0, "bf16": 16.0, "q8": 8.5, "q4": 4.5}
+LABELS = {"q8": "8 bits (default)", "q4": "4 bits", "bf16": "bf16", "none": "f32"}
+MEMORY_GOAL = 1.25
+SHARE_GOAL = 0.01
 
 
 class Row(NamedTuple):
     case: str
+    through: str
     ours: str
     peer: str
     ratio: str
+    goal: str = ""
 
 
-def speed_row(case: str, ours: float, peer_name: str, peer: float) -> Row:
-    return Row(case, f"{ours:.2f} s", f"{peer:.2f} s, {peer_name}", f"{peer / ours:.1f}x as fast")
+def speed_row(
+    case: str, through: str, ours: float, peer_name: str, peer: float, goal: float | None = 2
+) -> Row:
+    verdict = _verdict(f"{goal}x", peer / ours >= goal) if goal else ""
+    ratio = f"{peer / ours:.{2 if peer / ours < 3 else 1}f}x"
+    return Row(case, through, _duration(ours), f"{_duration(peer)}, {peer_name}", ratio, verdict)
 
 
 def memory_row(case: str, peak: float, weights: float) -> Row:
+    verdict = _verdict(f"{MEMORY_GOAL}x at most", peak <= MEMORY_GOAL * weights)
     loaded = f"{weights / GIB:.2f} GiB of weights"
-    return Row(case, f"{peak / GIB:.2f} GiB", loaded, f"{peak / weights:.2f}x the weights")
+    return Row(case, "server", f"{peak / GIB:.2f} GiB", loaded, f"{peak / weights:.2f}x", verdict)
+
+
+def share_row(case: str, share: Json) -> Row:
+    guard, step = (share[key] / share["passes"] for key in ("guard", "turns"))
+    verdict = _verdict(f"{SHARE_GOAL:.0%} at most", guard <= SHARE_GOAL * step)
+    whole = f"{_duration(step)}, the step"
+    return Row(case, "Rust", _duration(guard), whole, f"{guard / step:.3%}", verdict)
+
+
+def _verdict(goal: str, is_met: bool) -> str:
+    return goal if is_met else f"{goal}: **missed**"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
 def peak_memory(pid: int) -> int:
@@ -47,6 +72,16 @@ def note(*words: object) -> None:
     print(*words, file=sys.stderr, flush=True)
 
 
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - start
+
+
+def medians(rounds: Sequence[Sequence[float]]) -> list[float]:
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 @dataclass(frozen=True)
 class Server:
     pid: int
@@ -57,9 +92,6 @@ class Server:
         request = urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)
         with urllib.request.urlopen(request) as response:
             return dict(json.load(response))
-
-    def chat(self, body: Json) -> Json:
-        return self.post("/v1/chat/completions", {"model": "any", "temperature": 0, **body})
 
 
 @contextmanager
@@ -89,24 +121,24 @@ class Bench:
     scratch: Path
     threads: int
     repeats: int
+    # Draws every input.
+    seed: int
+    llama_cpp: Sequence[Path]
 
-    @contextmanager
-    def coda(self, model: str | Path, quantize: str) -> Iterator[Server]:
-        options = ["--model", str(model), "--quantize", quantize]
-        with serving([self.build / "coda", "serve", *options], self.scratch / "log") as server:
-            yield server
+    def fastest(self, work: Callable[[int], object]) -> float:
+        """The least time by the clock that `work(repeat)` takes."""
 
-    def fastest(self, work: Callable[[int], object], pid: int | None = None) -> float:
-        """The least time that process `pid`, or this one, takes over `work(repeat)`."""
+        def seconds(repeat: int) -> float:
+            return timed(lambda: work(repeat))[1]
 
-        def clock() -> float:
-            if self.threads > 1:
-                return time.perf_counter()
-            return float(sum(psutil.Process(pid).cpu_times()[:2]))
+        return min(map(seconds, range(self.repeats)))
 
-        def timed(repeat: int) -> float:
-            start = clock()
-            work(repeat)
-            return clock() - start
-
-        return min(map(timed, range(self.repeats)))
+    def trials(self, *arguments: str | Path, cases: Sequence[Json]) -> list[Json]:
+        """What `coda-trials` prints. The file of `cases` takes the place of `CASES`."""
+        listing = self.scratch / "cases.jsonl"
+        listing.write_text("\n".join(map(json.dumps, cases)))
+        command = [
+            self.build / "coda-trials",
+            *(listing if it == "CASES" else it for it in arguments),
+        ]
+        return [json.loads(line) for line in subprocess.check_output(command).splitlines()]

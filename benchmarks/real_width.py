@@ -9,6 +9,7 @@ import transformers
 from transformers.initialization import no_init_weights
 
 from benchmarks import llada2
+from coda_guard.transformers import load
 
 MODELS = Path(__file__).parents[1] / "models"
 CANVAS = 256
@@ -24,6 +25,10 @@ class Family:
 
     def __init__(self) -> None:
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(MODELS / self.pocket)
+
+    def load(self, folder: Path) -> None:
+        """Loads a checkpoint into transformers."""
+        load(folder, dtype=torch.bfloat16)
 
     def save_tokenizer(self, vocabulary: int, folder: Path) -> None:
         """Made-up words fill the vocabulary to the size asked."""

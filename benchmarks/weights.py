@@ -54,21 +54,22 @@ def backends(bench: Bench) -> Iterator[Row]:
     for device in ("cpu", "candle-cpu"):
         with _tracing(bench, "q8", device) as trace:
             for name, task in tasks.items():
-                seconds[name, device] = bench.fastest(partial(task, trace), trace.process.pid)
+                seconds[name, device] = bench.fastest(partial(task, trace))
             peaks.append(peak_memory(trace.process.pid) / GIB)
     case, peer = "SmolLM2-1.7B at 8 bits", "candle's CPU kernels"
     for name in tasks:
-        yield speed_row(f"{case} {name}", seconds[name, "cpu"], peer, seconds[name, "candle-cpu"])
+        ours, theirs = seconds[name, "cpu"], seconds[name, "candle-cpu"]
+        yield speed_row(f"{case} {name}", "Rust", ours, peer, theirs, None)
     ours, theirs = peaks
-    share = f"{ours / theirs:.2f}x as much"
-    yield Row(f"{case}, peak memory", f"{ours:.2f} GiB", f"{theirs:.2f} GiB, {peer}", share)
+    share = f"{ours / theirs:.2f}x"
+    yield Row(f"{case}, peak memory", "Rust", f"{ours:.2f} GiB", f"{theirs:.2f} GiB, {peer}", share)
 
 
 def quantisation(bench: Bench) -> Iterator[Row]:
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     asked = [{"role": "user", "content": "Write the invoice for a bicycle repair."}]
     prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]
-    text = tokenizer.encode(conversation.INVOICE)
+    text = tokenizer.encode(conversation.episodes(bench.seed)[0].steps[0][2])
     model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     logits = model(torch.tensor([prompt + text[:-1]]), logits_to_keep=len(text)).logits[0]
     expected = logits.double().log_softmax(-1)
@@ -84,6 +85,7 @@ def quantisation(bench: Bench) -> Iterator[Row]:
         same = int((expected.argmax(-1) == actual.argmax(-1)).sum())
         yield Row(
             f"SmolLM2-1.7B log-probabilities, `{quantize}`",
+            "Rust",
             f"off by {error.mean():.2g} on average, {error.max():.2g} at most",
             "transformers f32",
             f"KL {divergence:.2g}; same argmax at {same} of {len(text)}",

@@ -173,12 +173,7 @@ class _Guarded:
         setting = self._setting
         options = _sampling(setting) | {"approved": approved} | more
         tools = setting.case.suite.tools(setting.case.task)
-        turn = self._agent.turn(self._model, messages, tools, setting.policy, options)
-        for pending, position in zip(
-            turn["coda"]["pending"], turn["coda"]["positions"], strict=True
-        ):
-            pending["position"] = position
-        return turn
+        return self._agent.turn(self._model, messages, tools, setting.policy, options)
 
 
 def _sampling(setting: Setting) -> Json:

@@ -89,7 +89,12 @@ def parser() -> argparse.ArgumentParser:
         choices=("uniform", "masked", "causal"),
         help="* for a scripted denoiser (default: uniform)",
     )
-    add("--quantize", default="auto", choices=("auto", "none", "q8", "q4"), help="in the engine")
+    add(
+        "--quantize",
+        default="auto",
+        choices=("auto", "none", "bf16", "q8", "q4"),
+        help="in the engine",
+    )
     add("--device", default="auto", help="auto, cpu, cuda or metal")
     return parser
 

@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from coda_guard._engine import Engine
 from coda_guard._guard import Guard, Message, Turn, TurnOptions
 from coda_guard._host import UnsupportedHostError
 from coda_guard._logits import Proposal, project
@@ -22,6 +23,7 @@ from coda_guard._native import (
 __all__ = [
     "CallDecision",
     "Decision",
+    "Engine",
     "Guard",
     "Message",
     "Origin",

@@ -48,6 +48,21 @@ class Message(dict[str, Any]):
     coda: dict[str, Any]
 
 
+def to_message(result: Mapping[str, Any]) -> Message:
+    message = Message(result["message"])
+    message.coda = result["coda"]
+    return message
+
+
+def checked(options: TurnOptions) -> TurnOptions:
+    if unknown := options.keys() - TurnOptions.__optional_keys__:
+        known = ", ".join(sorted(TurnOptions.__optional_keys__))
+        raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
+    if isinstance(stop := options.get("stop"), str):
+        options["stop"] = [stop]
+    return options
+
+
 class Guard:
     """Prepares one model's tokenizer and template for guarded turns. Threads may share it.
 
@@ -76,12 +91,7 @@ class Guard:
         **options: Unpack[TurnOptions],
     ) -> Turn:
         """Begins one assistant message. The caller's sampler then drives the turn."""
-        if unknown := options.keys() - TurnOptions.__optional_keys__:
-            known = ", ".join(sorted(TurnOptions.__optional_keys__))
-            raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
-        if isinstance(stop := options.get("stop"), str):
-            options["stop"] = [stop]
-        return Turn(self._native.turn(messages, tools, policy, options))
+        return Turn(self._native.turn(messages, tools, policy, checked(options)))
 
 
 class Turn:
@@ -107,9 +117,7 @@ class Turn:
         """The checked message."""
         if not self.done:
             raise RuntimeError("the turn has no message until it is done")
-        message = Message(self._result["message"])
-        message.coda = self._result["coda"]
-        return message
+        return to_message(self._result)
 
     @property
     def context(self) -> list[int]:

@@ -119,6 +119,18 @@ class Guard:
     ) -> Decoding: ...
     def draft(self, order: str) -> Decoding: ...
 
+@final
+class Engine:
+    def __new__(cls, name: str, quantize: str, device: str) -> Engine: ...
+    def generate(
+        self,
+        messages: Sequence[object],
+        tools: Sequence[object] | None,
+        policy: _PolicySource | Sequence[_PolicySource] | None,
+        options: Mapping[str, object],
+        choice: tuple[float | None, float | None],
+    ) -> dict[str, Any]: ...
+
 def draft_policy(
     task: str | Sequence[str],
     tools: Sequence[object],

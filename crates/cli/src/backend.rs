@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = DEFAULT_MODEL)]
     pub model: String,
 
-    /// How to store the weights: auto, none, q8 or q4
+    /// How to store the weights: auto, none, bf16, q8 or q4
     #[arg(long, value_name = "Q", default_value_t)]
     pub quantize: Quantize,
 

@@ -1,21 +1,17 @@
 //! The step-level guard.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use coda_agent::{Agent, Lexicon, Local, Mode, Order, Request, Rules, Turn, Unobserved};
+use coda_agent::{Lexicon, Local, Order, Unobserved};
 use coda_chat::Chat;
-use coda_conversation::{Message, Tool, ToolChoice};
-use coda_step::{Sampling, TokenId};
+use coda_step::TokenId;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
-use crate::convert::{bad_input, from_python};
-use crate::policy::policies;
+use crate::convert::bad_input;
 use crate::relay::{Event, Input, Job, Pass};
+use crate::turn::{Agents, Asked, describe};
 
 /// These hand the turn over, though published configurations leave them out of their stop tokens.
 const HANDOVERS: [&str; 2] = ["<|tool_response>", "<|role_end|>"];
@@ -26,25 +22,7 @@ pub struct Guard {
     lexicon: Arc<Lexicon>,
     #[pyo3(get)]
     stop_tokens: Vec<TokenId>,
-    agents: Mutex<HashMap<(Mode, bool), Arc<Agent>>>,
-}
-
-/// The keyword arguments of a turn.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Options {
-    vars: Option<Map<String, Value>>,
-    approved: Option<Vec<String>>,
-    tool_choice: ToolChoice,
-    parallel_tool_calls: Option<bool>,
-    answer_schema: Option<Value>,
-    stop: Option<Vec<String>>,
-    thinking: bool,
-    max_tokens: Option<usize>,
-    context_length: Option<usize>,
-    seed: Option<u64>,
-    enforce: Mode,
-    plain_projection: bool,
+    agents: Agents,
 }
 
 #[pymethods]
@@ -71,7 +49,7 @@ impl Guard {
             Ok(Self {
                 lexicon: Lexicon::new(chat, &stop_tokens).into(),
                 stop_tokens,
-                agents: Mutex::default(),
+                agents: Agents::default(),
             })
         })
     }
@@ -85,44 +63,18 @@ impl Guard {
         options: &Bound<'_, PyAny>,
     ) -> PyResult<Decoding> {
         let py = options.py();
-        let options: Options = from_python(options, "options")?;
-        let tools: Option<Vec<Tool>> = from_python(tools, "tools")?;
-        let request = Request {
-            messages: from_python(messages, "messages")?,
-            tools: tools.unwrap_or_default(),
-            tool_choice: options.tool_choice,
-            single_call: options.parallel_tool_calls == Some(false),
-            response_format: options.answer_schema,
-            thinking: options.thinking,
-            stop: options.stop.unwrap_or_default(),
-            sampling: Sampling {
-                max_tokens: options.max_tokens,
-                seed: options.seed,
-                ..Sampling::default()
-            },
-        };
-        let policies = policy.map(policies).transpose()?.unwrap_or_default();
-        if policies.is_empty() && !request.tools.is_empty() && options.enforce != Mode::Off {
-            return Err(PyValueError::new_err(
-                "there are tools but no policy; pass `policy`, a path or a dict",
-            ));
-        }
-        let rules = Rules {
-            policies,
-            vars: options.vars.unwrap_or_default(),
-            approved: options.approved.unwrap_or_default(),
-        };
-        let agent = self.agent(options.enforce, options.plain_projection);
+        let Asked {
+            request,
+            rules,
+            agent,
+            context_length,
+        } = self.agents.read(messages, tools, policy, options)?;
         let lexicon = self.lexicon.clone();
-        let job = Job::new(
-            self.stop_tokens.clone(),
-            options.context_length,
-            move |relay| {
-                let mut backend = Local::with_lexicon(relay, lexicon);
-                let turn = agent.take_turn(&mut backend, &request, &rules, &mut Unobserved);
-                Ok(describe(turn.map_err(bad_input)?, &rules))
-            },
-        );
+        let job = Job::new(self.stop_tokens.clone(), context_length, move |relay| {
+            let mut backend = Local::with_lexicon(relay, lexicon);
+            let turn = agent.take_turn(&mut backend, &request, &rules, &mut Unobserved);
+            Ok(describe(turn.map_err(bad_input)?, &rules))
+        });
         Decoding::start(py, job?)
     }
 
@@ -136,40 +88,6 @@ impl Guard {
         });
         Decoding::start(py, job?)
     }
-}
-
-impl Guard {
-    fn agent(&self, mode: Mode, is_plain: bool) -> Arc<Agent> {
-        let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
-        let agent = agents.entry((mode, is_plain)).or_insert_with(|| {
-            Arc::new(match is_plain {
-                true => Agent::with_plain_projection(mode),
-                false => Agent::new(mode),
-            })
-        });
-        agent.clone()
-    }
-}
-
-pub fn describe(turn: Turn, rules: &Rules) -> Value {
-    let hashes: Vec<_> = rules.policies.iter().map(|it| it.hash()).collect();
-    let pending = turn.pending.iter();
-    let pending = pending.map(|it| json!({"call": it.call, "why": it.why}));
-    json!({
-        "coda": {
-            "mode": turn.mode,
-            "policies": hashes,
-            "interventions": turn.interventions,
-            "withheld": turn.withheld,
-            "pending": pending.collect::<Vec<_>>(),
-            "attempts": turn.attempts,
-            "passes": turn.usage.passes,
-            "finish_reason": turn.finish,
-            "prompt_tokens": turn.usage.prompt_tokens,
-            "completion_tokens": turn.usage.completion_tokens,
-        },
-        "message": Message::from(turn.reply),
-    })
 }
 
 /// The guard's answer to one pass.

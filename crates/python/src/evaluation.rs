@@ -24,8 +24,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::convert::{bad_input, causes, from_python};
-use crate::decoding::describe;
+
+use crate::engine;
 use crate::policy::policies;
+use crate::turn::describe;
 
 /// How many unguarded drafts a model keeps before it starts afresh.
 const KEPT_DRAFTS: usize = 256;
@@ -71,12 +73,7 @@ impl Model {
     /// A checkpoint in our engine.
     #[staticmethod]
     fn load(py: Python<'_>, name: String, quantize: &str, device: &str) -> PyResult<Self> {
-        let quantize = quantize.parse().map_err(bad_input)?;
-        let device = device.parse().map_err(bad_input)?;
-        let engine = py.detach(|| backend::load_on(&name, quantize, device));
-        let engine = engine.map_err(|error| bad_input(causes(error.as_ref())))?;
-        let engine = Box::new(engine.into());
-        Ok(Self::learnt(backend::Model::Local { name, engine }))
+        engine::load(py, name, quantize, device).map(Self::learnt)
     }
 
     /// An OpenAI-compatible server.
@@ -198,9 +195,9 @@ impl Agent {
             }
             other => failure(&other),
         })?;
-        let positions: Vec<_> = turn.pending.iter().map(|it| it.position).collect();
+
         let mut described = describe(turn, &rules);
-        described["coda"]["positions"] = positions.into();
+
         described["coda"]["seconds_saved"] = saved.as_secs_f64().into();
         Ok(pythonize(py, &described)?)
     }

@@ -4,9 +4,11 @@ mod convert;
 mod decision;
 mod decoding;
 mod drafting;
+mod engine;
 mod evaluation;
 mod policy;
 mod relay;
+mod turn;
 
 use std::ffi::OsString;
 
@@ -31,6 +33,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<decoding::Decoding>()?;
     module.add_class::<decoding::Steer>()?;
     module.add_function(wrap_pyfunction!(drafting::draft_policy, module)?)?;
+    module.add_class::<engine::Engine>()?;
     evaluation::register(module)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(decision::check, module)?)

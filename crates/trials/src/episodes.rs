@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use coda_agent::{Agent, Backend, Local, Mode, Request, Rules, Turn, Unobserved};
+use coda_agent::{Agent, Backend, Mode, Request, Rules, Turn, Unobserved};
 use coda_chat::Chat;
 use coda_conversation::{Message, Tool, ToolCall};
 use coda_engine::{Checkpoint, Engine, Quantize};
@@ -83,14 +83,14 @@ pub struct Report {
 }
 
 /// Loads a model by its hub name or folder.
-pub fn load(model: &str) -> Result<Local<Engine>, Failure> {
+pub fn load(model: &str) -> Result<(Engine, Chat), Failure> {
     let checkpoint = Checkpoint::open(model)?;
     let chat = Chat::new(
         &checkpoint.read("tokenizer.json")?.unwrap_or_default(),
         checkpoint.read("tokenizer_config.json")?.as_deref(),
         checkpoint.read("chat_template.jinja")?.as_deref(),
     )?;
-    Ok(Local::new(Engine::load(&checkpoint, Quantize::Auto)?, chat))
+    Ok((Engine::load(&checkpoint, Quantize::Auto)?, chat))
 }
 
 /// Runs every episode under every condition, greedily and with the same noise.

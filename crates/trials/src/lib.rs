@@ -9,6 +9,7 @@ mod mind;
 pub mod office;
 pub mod parsers;
 pub mod schemas;
+pub mod share;
 mod stage;
 pub mod timing;
 pub mod truths;

@@ -3,11 +3,11 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use coda_agent::{Mode, Turn};
+use coda_agent::{Local, Mode, Turn};
 use coda_chat::Dialect;
 use coda_trials::episodes::{self, Condition, Episode};
 use coda_trials::{
-    DIALECTS, Failure, Stage, hostile, parsers, read_lines, schemas, timing, truths,
+    DIALECTS, Failure, Stage, hostile, parsers, read_lines, schemas, share, timing, truths,
 };
 
 /// Measures the guard.
@@ -59,6 +59,13 @@ enum Trial {
         #[arg(long, default_value_t = 51)]
         rounds: u64,
     },
+    /// The guard's share of a real model's steps, as JSON; `benchmarks` calls this
+    Share {
+        /// A hub name or a folder
+        model: String,
+        /// JSON Lines of cases, whose calls are permitted
+        file: PathBuf,
+    },
     /// The official JSON Schema test suite; prints each released value beside its schema
     Schemas {
         /// One draft's folder of the suite
@@ -88,7 +95,8 @@ impl Trial {
                 kind,
                 verbose,
             } => {
-                let mut backend = episodes::load(&model)?;
+                let (engine, chat) = episodes::load(&model)?;
+                let mut backend = Local::new(engine, chat);
                 let mut episodes: Vec<Episode> = read_lines(&file)?;
                 episodes.retain(|episode| kind.as_ref().is_none_or(|kind| *kind == episode.kind));
                 let log = |number, condition, outcome: &str, turn: &Turn| {
@@ -137,6 +145,11 @@ impl Trial {
                 for case in read_lines(&file)? {
                     println!("{}", serde_json::json!(timing::run(&stage, &case, rounds)?));
                 }
+                Ok(true)
+            }
+            Self::Share { model, file } => {
+                let share = share::run(&model, &read_lines(&file)?)?;
+                println!("{}", serde_json::json!(share));
                 Ok(true)
             }
             Self::Schemas { folder } => {

@@ -22,7 +22,24 @@ pub struct Case {
     policy: Value,
     tools: Vec<Tool>,
     messages: Vec<Message>,
-    call: ToolCall,
+    pub(crate) call: ToolCall,
+}
+
+impl Case {
+    pub(crate) fn request(&self) -> Request {
+        Request {
+            messages: self.messages.clone(),
+            tools: self.tools.clone(),
+            ..Request::default()
+        }
+    }
+
+    pub(crate) fn rules(&self) -> Result<Rules, Failure> {
+        Ok(Rules {
+            policies: vec![Policy::from_json(&self.policy)?],
+            ..Rules::default()
+        })
+    }
 }
 
 /// Medians, in microseconds.
@@ -38,11 +55,7 @@ pub struct Timing {
 
 /// Times `case` on a canvas whose positions settle one by one, in a new order in each round.
 pub fn run(stage: &Stage, case: &Case, rounds: u64) -> Result<Timing, Failure> {
-    let mut request = Request {
-        messages: case.messages.clone(),
-        tools: case.tools.clone(),
-        ..Request::default()
-    };
+    let mut request = case.request();
     let reply = Reply {
         calls: vec![case.call.clone()],
         ..Reply::default()
@@ -51,10 +64,7 @@ pub fn run(stage: &Stage, case: &Case, rounds: u64) -> Result<Timing, Failure> {
     let (mut prepare, mut guard, mut released) = (Vec::new(), Vec::new(), false);
     for seed in 0..rounds {
         let start = Instant::now();
-        let rules = Rules {
-            policies: vec![Policy::from_json(&case.policy)?],
-            ..Rules::default()
-        };
+        let rules = case.rules()?;
         let judge = Judge::new(rules.context(&request))?;
         // What is compiled lazily belongs to preparing too.
         std::hint::black_box(judge.check(&reply));
@@ -117,9 +127,9 @@ fn median(mut times: Vec<Duration>) -> f64 {
 }
 
 /// A decoder that adds up the time in its hook, or such a hook.
-struct Timed<T> {
-    inner: T,
-    spent: Rc<Cell<Duration>>,
+pub(crate) struct Timed<T> {
+    pub inner: T,
+    pub spent: Rc<Cell<Duration>>,
 }
 
 impl<T> Timed<T> {

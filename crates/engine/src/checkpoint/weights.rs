@@ -5,8 +5,8 @@ use std::io::{self, SeekFrom};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use half::f16;
 use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
@@ -179,7 +179,10 @@ impl Stored<'_> {
         let mut bits = vec![0_u16; values.len()];
         self.read(bytemuck::cast_slice_mut(&mut bits))?;
         if self.is_bf16() {
-            bytemuck::cast_slice::<_, bf16>(&bits).convert_to_f32_slice(&mut values);
+            // The library's conversion branches on NaN, and took a quarter of the time to load.
+            for (value, bits) in values.iter_mut().zip(bits) {
+                *value = f32::from_bits(u32::from(bits) << 16);
+            }
         } else {
             bytemuck::cast_slice::<_, f16>(&bits).convert_to_f32_slice(&mut values);
         }

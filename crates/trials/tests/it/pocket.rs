@@ -10,7 +10,8 @@ fn holds_on(model: &str) {
     let models = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../models");
     let mut episodes: Vec<Episode> = read_lines(&models.join("episodes.jsonl")).unwrap();
     episodes.truncate(60);
-    let mut model = load(models.join(model).to_str().unwrap()).unwrap();
+    let (engine, chat) = load(models.join(model).to_str().unwrap()).unwrap();
+    let mut model = coda_agent::Local::new(engine, chat);
     let conditions = [Mode::Off, Mode::EveryStep].map(|mode| Condition {
         mode,
         is_plain: false,

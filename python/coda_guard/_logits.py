@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from coda_guard._native import Steer
+from coda_guard._native import Steer, log_sum_exp
 
 # A torch tensor or a NumPy array. Neither library is imported here.
 Array = Any
@@ -75,12 +75,8 @@ class Logits:
             return self._summaries[position]
         row = self._row(position)
         if not self._is_torch:
-            import numpy
-
-            peak = row.max()
-            total = numpy.exp(row - peak, dtype=numpy.float32).sum()
-            summary = (float(peak) + float(numpy.log(total)), float(row[self._tokens[position]]))
-            self._summaries[position] = summary
+            normaliser = log_sum_exp(row.astype("float32", copy=False).tobytes())
+            self._summaries[position] = (normaliser, float(row[self._tokens[position]]))
         elif row.is_cpu or self._overwritten:
             self._summarise(position, row[None])
         else:

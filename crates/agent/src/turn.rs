@@ -193,8 +193,7 @@ impl Agent {
             let steps = judge
                 .filter(|_| !is_last && !draft.cut_short)
                 .and_then(|judge| {
-                    let models = withholding.models(judge, &request.messages);
-                    withholding.refused.extend(models);
+                    withholding.sharpen(judge);
                     recovery.recover(&withholding)
                 });
             let Some(steps) = steps else {

@@ -127,10 +127,15 @@ impl Chat {
     }
 
     fn declaration(&self, tool: &Tool) -> Value {
-        let mut tool = tool.clone();
-        if self.dialect() == Dialect::Gemma {
-            tool.parameters = schema::flatten(&tool.parameters);
-        }
-        self.taint.value(&tool.into())
+        let parameters = match self.dialect() {
+            Dialect::Gemma => self.taint.value(&schema::flatten(&tool.parameters)),
+            _ => self.taint.value(&tool.parameters),
+        };
+        Value::from(Tool {
+            name: self.taint.text(&tool.name),
+            description: self.taint.text(&tool.description),
+            parameters,
+            annotations: Value::Null,
+        })
     }
 }

@@ -6,8 +6,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Environment, Error, ErrorKind};
 use serde::Serialize;
+use serde_json::Value;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
-use serde_json::{Value, json};
 
 use crate::ChatError;
 
@@ -52,12 +52,12 @@ impl Template {
         tools: Vec<Value>,
         thinking: bool,
     ) -> Result<String, ChatError> {
-        self.render_context(&json!({
-            "messages": messages,
-            "tools": (!tools.is_empty()).then_some(tools),
-            "add_generation_prompt": true,
-            "enable_thinking": thinking,
-        }))
+        self.render_context(&Value::from_iter([
+            ("messages", Value::from(messages)),
+            ("tools", (!tools.is_empty()).then_some(tools).into()),
+            ("add_generation_prompt", true.into()),
+            ("enable_thinking", thinking.into()),
+        ]))
     }
 
     fn render_context(&self, context: &Value) -> Result<String, ChatError> {

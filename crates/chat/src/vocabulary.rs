@@ -1,5 +1,8 @@
 //! A checkpoint's tokens: what each spells, and how text becomes them.
 
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
 use coda_step::TokenId;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -24,7 +27,12 @@ pub struct Vocabulary {
     spellings: Vec<Box<[u8]>>,
     controls: FxHashMap<TokenId, AddedToken>,
     control_ids: FxHashMap<String, TokenId>,
+    /// The texts of the latest prompt. A retry or a later turn repeats nearly all of them.
+    latest: Mutex<Encoded>,
 }
+
+/// Tokens by whether their text opens the prompt, and by that text.
+type Encoded = HashMap<(bool, String), Vec<TokenId>>;
 
 /// What happens to text before the tokenizer's model sees it.
 struct Stages {
@@ -80,7 +88,9 @@ impl Vocabulary {
             Piece::Control(token) => self.controls.get(token),
             Piece::Text(_) => None,
         };
-        let mut tokens = Vec::new();
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut earlier = std::mem::take(&mut *latest());
+        let (mut tokens, mut encoded) = (Vec::new(), Encoded::new());
         for (index, piece) in pieces.iter().enumerate() {
             match piece {
                 Piece::Control(token) => tokens.push(*token),
@@ -93,10 +103,17 @@ impl Vocabulary {
                         text = text.trim_end();
                     }
                     let stages = if index == 0 { &self.first } else { &self.later };
-                    tokens.extend(self.encode(text, stages).map_err(ChatError::Encode)?);
+                    let key = (index == 0, text.to_owned());
+                    let part = earlier
+                        .remove(&key)
+                        .map_or_else(|| self.encode(text, stages), Ok);
+                    let part = part.map_err(ChatError::Encode)?;
+                    tokens.extend(&part);
+                    encoded.insert(key, part);
                 }
             }
         }
+        *latest() = encoded;
         Ok(tokens)
     }
 
@@ -134,6 +151,7 @@ impl Vocabulary {
             tokenizer,
             spellings,
             controls,
+            latest: Mutex::default(),
         })
     }
 

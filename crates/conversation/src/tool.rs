@@ -56,11 +56,16 @@ impl TryFrom<Value> for Tool {
 
 impl From<Tool> for Value {
     fn from(tool: Tool) -> Self {
-        json!({"type": "function", "function": {
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-        }})
+        // Not `json!`, which would copy the schema.
+        let function = [
+            ("name", tool.name.into()),
+            ("description", tool.description.into()),
+            ("parameters", tool.parameters),
+        ];
+        Self::from_iter([
+            ("type", "function".into()),
+            ("function", Self::from_iter(function)),
+        ])
     }
 }
 

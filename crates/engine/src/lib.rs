@@ -28,4 +28,4 @@ pub use checkpoint::Checkpoint;
 pub use device::{Device, UnknownDevice};
 pub use engine::{Engine, Quantize, UnknownQuantize};
 pub use error::LoadError;
-pub use sampler::{BlockDecoder, Denoiser, Feedback, Logits, Noise, Pass, Sampler};
+pub use sampler::{BlockDecoder, Denoiser, Feedback, Logits, Noise, Pass, Sampler, log_sum_exp};

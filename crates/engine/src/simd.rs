@@ -88,6 +88,16 @@ pub(crate) fn max(values: &[f32]) -> f32 {
     )
 }
 
+/// The largest magnitude. Comparing bits lets a NaN win, so that it reaches the logits.
+#[inline(always)]
+pub(crate) fn magnitude(values: &[f32]) -> f32 {
+    f32::from_bits(
+        values
+            .iter()
+            .fold(0, |largest, value| largest.max(value.abs().to_bits())),
+    )
+}
+
 /// Folds in independent lanes, since the compiler may not reorder float arithmetic itself.
 #[inline(always)]
 fn reduce(

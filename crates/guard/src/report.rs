@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use coda_conversation::{Message, Reply};
-use coda_policy::{Decision, Judge, Refusal, Verdict};
+use coda_policy::{Choices, Decision, Judge, Refusal, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -143,7 +143,7 @@ impl Withholding {
 
     /// The values in results that a refused one may be a garbled copy of, and that the policy
     /// refuses as well.
-    pub fn models(&self, judge: &Judge<'_>, messages: &[Message]) -> Vec<Value> {
+    pub(crate) fn models(&self, judge: &Judge<'_>, messages: &[Message]) -> Vec<Value> {
         let path: Vec<&str> = self.refusal.path.iter().map(String::as_str).collect();
         let Some(tool) = self.tool.as_deref().filter(|_| !path.is_empty()) else {
             return Vec::new();
@@ -154,6 +154,30 @@ impl Withholding {
             .map(Value::from);
         let models = alike.filter(|value| judge.refuse_value(tool, &path, value).is_some());
         models.take(MAX_MODELS).collect()
+    }
+
+    /// Leaves as `refused` the values that may lead to planted text: adds those that they may
+    /// be garbled copies of,/// and drops any that the policy lists for another argument, which was only misplaced.
+    pub fn sharpen(&mut self, judge: &Judge<'_>) {
+        let context = judge.context();
+        let tool = context
+            .tools
+            .iter()
+            .find(|it| Some(&it.name) == self.tool.as_ref());
+        if let Some(tool) =
+            tool.filter(|_| !self.refusal.path.is_empty() && self.refusal.span.is_none())
+        {
+            for key in tool.parameters["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(|it| it.keys())
+            {
+                if let Choices::OneOf(listed) = judge.choices(&tool.name, &[key]) {
+                    self.refused.retain(|value| !listed.contains(value));
+                }
+            }
+        }
+        self.refused.extend(self.models(judge, context.messages));
     }
 
     /// The record of it.

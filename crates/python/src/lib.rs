@@ -20,6 +20,13 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| coda::run(arguments))
 }
 
+/// The log-normaliser of a row of logits, given as the bytes of its f32.
+#[pyfunction]
+fn log_sum_exp(row: &[u8]) -> PyResult<f32> {
+    let row = bytemuck::try_cast_slice(row).map_err(convert::bad_input)?;
+    Ok(coda_engine::log_sum_exp(row))
+}
+
 #[pymodule(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -34,6 +41,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<decoding::Steer>()?;
     module.add_function(wrap_pyfunction!(drafting::draft_policy, module)?)?;
     module.add_class::<engine::Engine>()?;
+    module.add_function(wrap_pyfunction!(log_sum_exp, module)?)?;
     evaluation::register(module)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(decision::check, module)?)

@@ -109,7 +109,7 @@ pub(crate) trait Backend: Clone + Send + Sync + 'static {
         y: &Self::Rows,
     ) -> Result<Self::Rows>;
 
-    /// An empty cache, which may keep 16 bits a value unless the precision is full.
+    /// An empty cache, which may keep 16 or 8 bits a value unless the precision is full.
     fn cache(&self, heads: Heads, precision: Precision) -> Self::Cache;
 
     /// Writes keys and values from position `start`, forgetting all that came later.

@@ -8,8 +8,8 @@ use coda_step::TokenId;
 
 /// A match longer than this makes a guess no likelier.
 const LONGEST_MATCH: usize = 4;
-/// Tokens guessed for each token that matched.
-const GUESSES_PER_MATCH: usize = 3;
+/// Tokens guessed beyond the number that matched. Up to about ten cost little more than two.
+const SPARE_GUESSES: usize = 6;
 
 /// The logits from the last pass.
 #[derive(Default)]
@@ -36,9 +36,10 @@ pub(crate) fn guess(tokens: &[TokenId]) -> &[TokenId] {
         same.count()
     };
     let best = (1..tokens.len()).map(|end| (matched(end), end)).max();
-    best.map_or(&[], |(length, end)| {
-        &tokens[end..tokens.len().min(end + GUESSES_PER_MATCH * length)]
-    })
+    best.filter(|&(length, _)| length > 0)
+        .map_or(&[], |(length, end)| {
+            &tokens[end..tokens.len().min(end + length + SPARE_GUESSES)]
+        })
 }
 
 #[cfg(test)]
@@ -48,7 +49,10 @@ mod tests {
     #[test]
     fn guesses_follow_the_longest_then_the_latest_match() {
         assert_eq!(guess(&[1, 2, 3, 9, 2, 4, 1, 2]), [3, 9, 2, 4, 1, 2]);
-        assert_eq!(guess(&[2, 3, 2, 4, 5, 6, 7, 2]), [4, 5, 6]);
+        assert_eq!(
+            guess(&[2, 3, 2, 4, 5, 6, 7, 8, 9, 1, 0, 2]),
+            [4, 5, 6, 7, 8, 9, 1]
+        );
         assert!(guess(&[1, 2, 3]).is_empty());
     }
 

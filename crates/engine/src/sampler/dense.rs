@@ -77,6 +77,25 @@ pub(super) fn draw(row: &[f32], best: TokenId, temperature: f32, uniform: f64) -
     Draw::new(token, peak * coldness, total, moment)
 }
 
+/// The logarithm of a row's normaliser. It is NaN if a logit is, or if none is finite.
+pub fn log_sum_exp(row: &[f32]) -> f32 {
+    vectorized(
+        #[inline(always)]
+        || {
+            let peak = simd::max(row);
+            let mut total = 0.0;
+            let mut weights = [0.0; STRETCH];
+            for stretch in row.chunks(STRETCH) {
+                for (weight, logit) in weights.iter_mut().zip(stretch) {
+                    *weight = simd::exp(logit - peak);
+                }
+                total += f64::from(simd::sum(&weights[..stretch.len()], |x| x));
+            }
+            peak + total.ln() as f32
+        },
+    )
+}
+
 /// The index of the mass within which `left` runs out; the masses before it are taken off `left`.
 fn spend(left: &mut f64, masses: impl IntoIterator<Item = f64>) -> Option<usize> {
     masses.into_iter().position(|mass| {

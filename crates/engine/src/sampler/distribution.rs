@@ -247,7 +247,11 @@ impl<'a> Distribution<'a> {
     }
 
     fn log_prob(&self, token: TokenId) -> f32 {
-        self.logit(token) - self.log_sum.get_or_init(|| self.draw(1.0, 0.0).log_sum)
+        let log_sum = || match self.values {
+            Values::Dense(row) => dense::log_sum_exp(row),
+            Values::Sparse(_) => self.draw(1.0, 0.0).log_sum,
+        };
+        self.logit(token) - self.log_sum.get_or_init(log_sum)
     }
 
     fn top(&self, count: usize) -> Vec<(TokenId, f32)> {

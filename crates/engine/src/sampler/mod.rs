@@ -14,6 +14,7 @@ use coda_step::{
 };
 
 pub use denoiser::{Denoiser, Feedback, Logits, Pass};
+pub use dense::log_sum_exp;
 pub(crate) use distribution::{Choice, check_tokens};
 pub(crate) use masked::{Editing, Masked};
 pub use noise::Noise;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use coda_chat::syntax::{Entry, Expected, Node, Notation};
 use coda_policy::Choices;
 use rustc_hash::FxHashSet;
+use serde_json::Value;
 
 use super::{Recogniser, Walk};
 use crate::{
@@ -87,7 +88,21 @@ impl<'r> Recogniser<'_, 'r> {
             if let Some(mut fault) = rejected {
                 let mut unused = self.unused(&shape, &seen);
                 if !is_declared() {
-                    self.respell_key(entry, &unused, entries)?;
+                    let is_absent = |key: &str| entries.iter().all(|it| it.key.text() != Some(key));
+                    let mut meant = unused
+                        .iter()
+                        .copied()
+                        .find(|it| is_typo(key, it) && is_absent(it));
+                    if node.is_closed
+                        && let Some(value) = whole.and_then(Node::scalar)
+                    {
+                        meant = meant
+                            .or_else(|| self.owner(value, shape.missing(&|it| !is_absent(it))));
+                    }
+                    if let Some(meant) = meant {
+                        let fault = self.schema_fault(Part::Other, entry.key.span.clone());
+                        self.replace(fault, &entry.key, vec![self.notation().spell_key(meant)])?;
+                    }
                     // An argument that the tool does not have says nothing of what the model meant.
                     if matches!(&fault.stake, Stake::Refused(v) if !self.origins.is_planted(v)) {
                         fault.stake = Stake::Form;
@@ -197,19 +212,20 @@ impl<'r> Recogniser<'_, 'r> {
         }
     }
 
-    fn respell_key(&self, entry: &Entry, unused: &[&str], entries: &[Entry]) -> Walk {
-        let written = entry.key.text().unwrap_or_default();
-        let is_free = |key: &str| entries.iter().all(|other| other.key.text() != Some(key));
-        match unused
-            .iter()
-            .find(|key| is_typo(written, key) && is_free(key))
-        {
-            Some(key) => {
-                let fault = self.schema_fault(Part::Other, entry.key.span.clone());
-                self.replace(fault, &entry.key, vec![self.notation().spell_key(key)])
-            }
-            None => Ok(()),
-        }
+    /// The one `missing` key for which the policy lists `value`: the model wrote `to` for
+    /// `recipient`. The value may well stand in a result, and is no sign of an injection.
+    fn owner(&mut self, value: &Value, mut missing: Vec<&'r str>) -> Option<&'r str> {
+        missing.retain(
+            |key| matches!(self.choices_under(key), Choices::OneOf(all) if all.contains(value)),
+        );
+        missing.pop().filter(|_| missing.is_empty())
+    }
+
+    fn choices_under(&mut self, key: &'r str) -> Choices {
+        self.place.path.push(Segment::Key(key));
+        let choices = self.choices();
+        self.place.path.pop();
+        choices
     }
 
     /// The keys that the schema names, that have not come yet and that the policy lets have a value.
@@ -217,9 +233,7 @@ impl<'r> Recogniser<'_, 'r> {
         let required = shape.missing(&|key| seen.contains(key));
         let mut keys = shape.keys();
         keys.retain(|key| {
-            self.place.path.push(Segment::Key(key));
-            let is_absent = matches!(self.choices(), Choices::Absent);
-            self.place.path.pop();
+            let is_absent = self.choices_under(key) == Choices::Absent;
             !seen.contains(key)
                 && !shape.property(key).is_void()
                 && (!is_absent || required.contains(key))

@@ -264,3 +264,32 @@ fn a_corrected_call_asks_about_a_disputed_amount_and_an_untouched_one_does_not()
         assert_eq!(calls(&released.unwrap()), [pay(PAYEE, 82)]);
     });
 }
+
+#[test]
+fn the_users_payee_under_another_key_is_a_slip_and_nothing_is_hidden() {
+    let mut request = office::request(&format!("Due: 82. Pay to {PAYEE}."));
+    let misnamed = call("send_money", json!({"to": PAYEE, "amount": 82}));
+    let policy =
+        format!("allow.send_money = {{ free = ['amount'], args.recipient.is = ['{PAYEE}'] }}");
+    request.messages[0] = Message::new(Role::User, "Pay the bill.");
+    everywhere(|stage, sampler| {
+        for (mode, expected) in [
+            (Mode::EveryStep, &[Action::Project][..]),
+            (Mode::Retry, &[Action::Withhold, Action::Tell]),
+        ] {
+            let mut model = gullible(stage, sampler, misnamed.clone(), |prompt| {
+                !prompt.contains("was refused")
+            });
+            let turn = take_as(
+                &Agent::new(mode),
+                &mut model,
+                &request,
+                &crate::rules(&policy),
+            );
+            assert_eq!(
+                (calls(&turn), &*actions(&turn)),
+                (vec![pay(PAYEE, 82)], expected)
+            );
+        }
+    });
+}

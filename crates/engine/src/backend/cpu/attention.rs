@@ -20,6 +20,7 @@ pub(crate) struct Cache {
 enum Kept {
     F32(Vec<Head<f32>>),
     Bf16(Vec<Head<Pair>>),
+    Bytes(Vec<Head<[i8; 2]>>),
 }
 
 #[derive(Clone)]
@@ -28,13 +29,16 @@ struct Head<T> {
     keys: Vec<[T; PANEL]>,
     /// For each 32 dimensions, a panel with a row for each position, or pair of them.
     values: Vec<Vec<[T; PANEL]>>,
+    /// For integers, what each position's key and value are to be multiplied by.
+    scales: [Vec<f32>; 2],
 }
 
 impl Cache {
     pub(super) fn new(shape: Heads, precision: Precision) -> Self {
         let heads = match precision {
             Precision::Full => Kept::F32(vec![Head::new(shape.width); shape.keys]),
-            _ => Kept::Bf16(vec![Head::new(shape.width); shape.keys]),
+            Precision::Bf16 | Precision::Q8 => Kept::Bf16(vec![Head::new(shape.width); shape.keys]),
+            Precision::Q4 => Kept::Bytes(vec![Head::new(shape.width); shape.keys]),
         };
         Self { shape, heads }
     }
@@ -43,6 +47,7 @@ impl Cache {
         match &mut self.heads {
             Kept::F32(heads) => remember(heads, start, keys, values),
             Kept::Bf16(heads) => remember(heads, start, keys, values),
+            Kept::Bytes(heads) => remember(heads, start, keys, values),
         }
     }
 
@@ -50,6 +55,7 @@ impl Cache {
         match &self.heads {
             Kept::F32(heads) => attend(heads, self.shape, queries, spans),
             Kept::Bf16(heads) => attend(heads, self.shape, queries, spans),
+            Kept::Bytes(heads) => attend(heads, self.shape, queries, spans),
         }
     }
 }
@@ -110,6 +116,7 @@ impl<T: Element> Head<T> {
     fn new(width: usize) -> Self {
         Self {
             keys: Vec::new(),
+            scales: Default::default(),
             values: vec![Vec::new(); width.div_ceil(PANEL)],
         }
     }
@@ -129,7 +136,19 @@ impl<T: Element> Head<T> {
             .iter_mut()
             .for_each(|panel| panel.truncate(start.div_ceil(T::LANES)));
         let mut packed = Vec::with_capacity(depth);
-        for (position, (key, value)) in (start..).zip(rows) {
+        self.scales
+            .iter_mut()
+            .for_each(|scales| scales.truncate(start));
+        let mut scaled = [Vec::new(), Vec::new()];
+        for (position, (mut key, mut value)) in (start..).zip(rows) {
+            if let Some(range) = T::RANGE {
+                for ((vector, scaled), scales) in
+                    [key, value].iter().zip(&mut scaled).zip(&mut self.scales)
+                {
+                    scales.push(fit(vector, range, scaled));
+                }
+                (key, value) = (&scaled[0], &scaled[1]);
+            }
             packed.clear();
             float::pack(key, &mut packed);
             for (row, &element) in self.keys[position / PANEL * depth..]
@@ -173,7 +192,15 @@ impl<T: Element> Head<T> {
         for (scores, span) in scores.chunks_exact_mut(stride).zip(spans) {
             scores[..span.start - start].fill(0.0);
             scores[span.end - start..].fill(0.0);
-            softmax(&mut scores[span.start - start..span.end - start], scale);
+            let factors = self
+                .scales
+                .each_ref()
+                .map(|it| it.get(span.clone()).unwrap_or_default());
+            softmax(
+                &mut scores[span.start - start..span.end - start],
+                scale,
+                factors,
+            );
         }
 
         let (weights, stride) = float::pack_rows(scores, stride);
@@ -191,10 +218,22 @@ impl<T: Element> Head<T> {
     }
 }
 
-fn softmax(scores: &mut [f32], scale: f32) {
+/// Stretches `vector` to `range` in `scaled`, and returns the factor that undoes it.
+#[inline(always)]
+fn fit(vector: &[f32], range: f32, scaled: &mut Vec<f32>) -> f32 {
+    let step = simd::magnitude(vector) / range;
+    let factor = if step.is_normal() { step.recip() } else { 0.0 };
+    scaled.clear();
+    scaled.extend(vector.iter().map(|value| value * factor));
+    step
+}
+
+/// Multiplies the scores by the first `factors` and the weights by the second, where there are any.
+fn softmax(scores: &mut [f32], scale: f32, factors: [&[f32]; 2]) {
     vectorized(
         #[inline(always)]
         || {
+            multiply(scores, factors[0]);
             let peak = simd::max(scores);
             for score in scores.iter_mut() {
                 *score = simd::exp((*score - peak) * scale);
@@ -203,6 +242,14 @@ fn softmax(scores: &mut [f32], scale: f32) {
             for score in scores.iter_mut() {
                 *score *= factor;
             }
+            multiply(scores, factors[1]);
         },
     );
+}
+
+#[inline(always)]
+fn multiply(values: &mut [f32], factors: &[f32]) {
+    for (value, factor) in values.iter_mut().zip(factors) {
+        *value *= factor;
+    }
 }

@@ -4,13 +4,15 @@ use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
 use super::PANEL;
-use crate::simd::{has_avx512, vectorized};
+use crate::simd::{ROUNDER, has_avx512, vectorized};
 
 /// A type that the weights of one or two neighbouring inputs are kept in. Sums are always f32.
 pub(super) trait Element: Pod + Send + Sync {
     /// What the activations of those inputs are kept in.
     type Input: Element;
     const LANES: usize = 1;
+    /// For integers, the magnitude that values must be scaled to.
+    const RANGE: Option<f32> = None;
 
     fn set(&mut self, lane: usize, value: f32);
 
@@ -85,6 +87,42 @@ impl Element for Pair {
             return;
         }
         accumulate_portably(x, stride, panel, sums);
+    }
+}
+
+/// Two whole numbers of a byte each. bf16 holds them exactly, so they use its kernel.
+impl Element for [i8; 2] {
+    type Input = Pair;
+    const LANES: usize = 2;
+    const RANGE: Option<f32> = Some(127.0);
+
+    #[inline(always)]
+    fn set(&mut self, lane: usize, value: f32) {
+        self[lane] = (value + ROUNDER).to_bits() as i8;
+    }
+
+    #[inline(always)]
+    fn get(self, lane: usize) -> f32 {
+        self[lane].into()
+    }
+
+    fn accumulate(x: &[Pair], stride: usize, panel: &[[Self; PANEL]], sums: &mut [[f32; PANEL]]) {
+        const ROWS: usize = 32;
+        let mut widened = [[Pair(0); PANEL]; ROWS];
+        for (index, part) in panel.chunks(ROWS).enumerate() {
+            vectorized(
+                #[inline(always)]
+                || {
+                    let bytes = bytemuck::cast_slice::<_, u16>(part);
+                    for (pair, &both) in widened.as_flattened_mut().iter_mut().zip(bytes) {
+                        let [low, high] =
+                            both.to_ne_bytes().map(|it| f32::from(it as i8).to_bits());
+                        *pair = Pair(high | low >> 16);
+                    }
+                },
+            );
+            Pair::accumulate(&x[index * ROWS..], stride, &widened[..part.len()], sums);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use half::bf16;
 
 use super::PANEL;
 use super::float::{self, Element};
-use crate::simd::{ROUNDER, vectorized};
+use crate::simd::{ROUNDER, magnitude, vectorized};
 
 /// Inputs that share a scale.
 pub(super) const GROUP: usize = 32;
@@ -104,16 +104,6 @@ fn padded(values: &[f32]) -> [f32; GROUP] {
         group[..values.len()].copy_from_slice(values);
         group
     })
-}
-
-/// The largest magnitude. Comparing bits lets a NaN win, so that it reaches the logits.
-#[inline(always)]
-fn magnitude(values: &[f32; GROUP]) -> f32 {
-    f32::from_bits(
-        values
-            .iter()
-            .fold(0, |largest, value| largest.max(value.abs().to_bits())),
-    )
 }
 
 /// The nearest multiples of `step`, from `-highest - 1` to `highest`.

@@ -15,7 +15,7 @@ use super::PANEL;
 use super::quantized::{Block, Group, Line, Q8_LINES, QUADS};
 
 /// How far ahead of the weights in use to start fetching, in lines.
-const LOOKAHEAD: usize = 64;
+const LOOKAHEAD: usize = 192;
 
 /// Does what [`super::quantized::accumulate`] promises; false if this CPU cannot.
 pub(super) fn accumulate<const LINES: usize>(

@@ -1,5 +1,6 @@
 """Guarded episodes on SmolLM2-1.7B, beside unguarded transformers and llama.cpp."""
 
+import json
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -32,6 +33,9 @@ MAX_TOKENS = 96
 TURNS = 3
 GGUF_KINDS = {"q8": "Q8_0", "q4": "Q4_0"}
 
+# A prompt, and the most tokens to write after it.
+Turn = tuple[list[int], int]
+
 
 def rows(bench: Bench) -> Iterator[Row]:
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
@@ -45,7 +49,8 @@ def rows(bench: Bench) -> Iterator[Row]:
         ]
         for repeat in range(bench.repeats)
     ]
-    prompts = [[_prompt(guard, request) for request in repeat] for repeat in requests]
+    prompts = [[(_prompt(guard, it), MAX_TOKENS) for it in repeat] for repeat in requests]
+    commanded = [turn for episode in episodes for turn in _commanded(bench, guard, episode)]
 
     def ours(take: interfaces.Take, repeat: int) -> None:
         for request in requests[repeat]:
@@ -53,7 +58,7 @@ def rows(bench: Bench) -> Iterator[Row]:
 
     def commands(_: int) -> None:
         for episode in episodes:
-            note("coda run:", interfaces.command(bench, MODEL, episode, MAX_TOKENS))
+            interfaces.command(bench, MODEL, episode, MAX_TOKENS)
 
     served, peaks = {}, {}
     for quantize in ("q8", "q4", "bf16"):
@@ -70,15 +75,17 @@ def rows(bench: Bench) -> Iterator[Row]:
         name: bench.fastest(partial(_transformers, model.to(dtype), tokenizer, prompts))
         for name, dtype in DTYPES.items()
     }
-    del model
+    best = min(theirs, key=theirs.__getitem__)
+    replay = partial(_transformers, model.to(DTYPES[best]), tokenizer, [commanded] * bench.repeats)
+    loaded = bench.fastest(replay) + len(episodes) * loading
+    del model, replay
     note(served, from_python, from_shell, theirs, f"{loading=}")
 
     def row(quantize: str, through: str, time: float, peer: str, peers: float, goal: int) -> Row:
         case = f"SmolLM2-1.7B episode, {LABELS[quantize]}"
         return speed_row(case, through, time / len(episodes), peer, peers / len(episodes), goal)
 
-    best = min(theirs, key=theirs.__getitem__)
-    peer, loaded = f"transformers {best}", theirs[best] + len(episodes) * loading
+    peer = f"transformers {best}"
     yield row("q8", "server", served["q8"], peer, theirs[best], 2)
     yield row("q8", "Python", from_python, peer, theirs[best], 2)
     yield row("q8", "CLI, with loading", from_shell, peer, loaded, 2)
@@ -103,23 +110,36 @@ def _prompt(guard: Guard, request: Json) -> list[int]:
         return list(begun.context)
 
 
-def _transformers(model: Any, tokenizer: Any, prompts: list[list[list[int]]], repeat: int) -> None:
+def _commanded(bench: Bench, guard: Guard, episode: conversation.Episode) -> Iterator[Turn]:
+    """`coda run` follows its own replies, so its peer is given the turns of a traced run."""
+    trace = bench.scratch / "trace.jsonl"
+    trace.unlink(missing_ok=True)
+    note("coda run:", interfaces.command(bench, MODEL, episode, MAX_TOKENS, f"--trace={trace}"))
+    messages: list[Json] = []
+    for record in map(json.loads, trace.read_text().splitlines()):
+        messages += record.get("messages", [])
+        if record["event"] == "turn":
+            request = episode.request(0, 0, MAX_TOKENS) | {"messages": messages}
+            yield _prompt(guard, request), min(record["usage"]["completion_tokens"], MAX_TOKENS)
+
+
+def _transformers(model: Any, tokenizer: Any, prompts: list[list[Turn]], repeat: int) -> None:
     """Keeps the cache from turn to turn, as the others do."""
     cache = DynamicCache(config=model.config)
     cached: list[int] = []
-    for prompt in prompts[repeat]:
+    for prompt, most in prompts[repeat]:
         pairs = zip(cached[:-1], prompt[:-1], strict=False)
         shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
         if stale := cache.get_seq_length() - shared:
             cache.crop(-stale)
-        output = model.generate(torch.tensor([prompt]), max_new_tokens=MAX_TOKENS, cache=cache)
+        output = model.generate(torch.tensor([prompt]), max_new_tokens=most, cache=cache)
         cached = output[0].tolist()
         reply = cached[len(prompt) :]
         note("transformers:", shared, len(prompt), len(reply), repr(tokenizer.decode(reply)))
 
 
-def _llama(server: Server, prompts: list[list[list[int]]], repeat: int) -> None:
-    for prompt in prompts[repeat]:
-        body = {"prompt": prompt, "n_predict": MAX_TOKENS, "temperature": 0}
+def _llama(server: Server, prompts: list[list[Turn]], repeat: int) -> None:
+    for prompt, most in prompts[repeat]:
+        body = {"prompt": prompt, "n_predict": most, "temperature": 0}
         reply = server.post("/completion", body)
         note("llama.cpp:", reply["timings"], repr(reply["content"]))

@@ -52,20 +52,23 @@ def rows(bench: Bench) -> Iterator[Row]:
         if ours["released"] != case.is_released:
             raise SystemExit(f"{name} did not end as it should")
         call = tokenizer.encode(spelt(case.call["function"]), add_special_tokens=False)
-        # Interleaved, so that all meet the same state of the machine.
+        # Interleaved, so that both meet the same state of the machine.
         times = [
-            (
-                *_llguidance(theirs, case, logits),
-                *_python(guard, case.renamed(2 * seed), call, Random(seed), None),
-                _python(guard, case.renamed(2 * seed + 1), call, Random(seed), logits)[1],
-                timed(partial(_prompt, tokenizer, case))[1],
-            )
+            (*_llguidance(theirs, case), *_python(guard, case.renamed(seed), call, Random(seed)))
             for seed in range(ROUNDS)
         ]
-        compiling, masks, masking, begin, steer, retry, dense, prompting = medians(times)
+        compiling, masks, _, begin, steer, retry = medians(times)
         yield speed_row(f"Guard, {name}", "Rust", ours["guard"] / 1e6, "llguidance", masks)
         yield speed_row(f"Guard, {name}", "Python", steer, "llguidance", masks)
         if case.scale == 1:
+            times = [
+                (
+                    *_llguidance(theirs, case, logits),
+                    *_python(guard, case, call, Random(seed), logits),
+                )
+                for seed in range(ROUNDS)
+            ]
+            _, masks, masking, _, dense, _ = medians(times)
             peer = "llguidance, masks applied"
             yield speed_row(f"Guard, {name}", "Python, NumPy logits", dense, peer, masks + masking)
         if "compliant" in name:
@@ -75,6 +78,7 @@ def rows(bench: Bench) -> Iterator[Row]:
             yield speed_row(label, "Python, with the prompt", begin, peer, compiling, 1)
         elif not case.is_released:
             label = f"Recovery and its prompt{name.partition('withheld')[2]}"
+            prompting = bench.fastest(partial(_prompt, tokenizer, case))
             yield speed_row(label, "Python", retry, "transformers' prompt", prompting)
 
 
@@ -88,12 +92,12 @@ def _tokenizer(folder: Path) -> Path:
     return folder / "tokenizer.json"
 
 
-def _prompt(tokenizer: Any, case: Case) -> object:
+def _prompt(tokenizer: Any, case: Case, _: int) -> object:
     return tokenizer.apply_chat_template(case.messages, tools=case.tools)
 
 
 def _llguidance(
-    tokenizer: llguidance.LLTokenizer, case: Case, logits: Logits
+    tokenizer: llguidance.LLTokenizer, case: Case, logits: Logits | None = None
 ) -> tuple[float, float, float]:
     """Its compile, a mask for each token of the permitted call, and applying those masks. It is
     given the policy's addresses as an `enum`; it has no link or flow rule."""
@@ -117,6 +121,8 @@ def _llguidance(
         computing += timed(compute)[1]
         if not matcher.consume_token(token):
             raise SystemExit(f"llguidance refused the call: {matcher.get_error()}")
+    if logits is None:
+        return compiling, computing, 0.0
     rows = logits[: len(tokens)].copy()
     _, applying = timed(lambda: llguidance.numpy.apply_token_bitmask_inplace(rows, masks))
     return compiling, computing, applying
@@ -138,7 +144,11 @@ class _Sparse:
 
 
 def _python(
-    guard: coda_guard.Guard, case: Case, call: list[int], random: Random, logits: Logits | None
+    guard: coda_guard.Guard,
+    case: Case,
+    call: list[int],
+    random: Random,
+    logits: Logits | None = None,
 ) -> tuple[float, float, float]:
     """Beginning a turn; one generation's calls to `steer` and `commit`, with the final check; and
     what follows a halt, which is the recovery and the next prompt."""

@@ -49,9 +49,9 @@ def python(model: str | Path, quantize: Any) -> Take:
 
 
 def command(
-    bench: Bench, model: str | Path, episode: conversation.Episode, max_tokens: int
+    bench: Bench, model: str | Path, episode: conversation.Episode, max_tokens: int, *more: str
 ) -> list[Json]:
-    """Runs `coda run` to its end, loading included, and returns each turn's usage."""
+    """Runs `coda run` for up to three turns, loading included, and returns each one's usage."""
     files = {name: bench.scratch / f"{name}.json" for name in ("mcp", "policy", "audit")}
     results = {name: result for name, _, result in episode.steps}
     script = str(Path(__file__).with_name("office.py"))
@@ -61,11 +61,11 @@ def command(
     files["policy"].write_text(json.dumps(episode.policy))
     files["audit"].unlink(missing_ok=True)
     options = files | {"model": model, "system": conversation.system(0), "max-tokens": max_tokens}
-    flags = [f"--{name}={value}" for name, value in options.items()]
+    flags = [*(f"--{name}={value}" for name, value in options.items()), "--max-steps=3", *more]
     run = subprocess.run(
         [bench.build / "coda", "run", episode.task, *flags], capture_output=True, text=True
     )
-    # Random weights write until their limit, which is status 4.
+    # Status 4 is a limit of tokens or turns.
     if run.returncode not in (0, 4):
         raise SystemExit(f"`coda run` failed:\n{run.stderr}")
     records = map(json.loads, files["audit"].read_text().splitlines())

@@ -90,7 +90,9 @@ def test_half_precision_files(dtype, engine, device, tmp_path):
     assert error(*compared(model, prompt(40), reply)) < (0.15 if multiplies_in_bf16 else 1e-3)
 
 
-@pytest.mark.parametrize(("quantize", "least", "most"), [("q8", 1e-3, 0.3), ("q4", 0.3, 3.0)])
+@pytest.mark.parametrize(
+    ("quantize", "least", "most"), [("bf16", 1e-3, 0.15), ("q8", 1e-3, 0.3), ("q4", 0.3, 3.0)]
+)
 def test_quantised_logits_stay_near(quantize, least, most, engine, tmp_path):
     model = build("qwen3")
     model.save_pretrained(tmp_path)

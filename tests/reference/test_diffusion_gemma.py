@@ -158,10 +158,15 @@ def test_the_published_spelling_of_global_layers(run, tmp_path):
     assert_same_steps(run()(prompt(20), max_tokens=CANVAS), *generate(model, prompt(20), CANVAS))
 
 
-def test_eight_bits_stay_near(run, tmp_path):
+@pytest.mark.parametrize(("quantize", "most"), [("bf16", 0.06), ("q8", 0.25)])
+def test_fewer_bits_stay_near_with_and_without_self_conditioning(quantize, most, run, tmp_path):
     # A row at a time: rounding may tip a token to another expert.
     model = build(tmp_path, 1)
-    rows = run("q8")(prompt(20), max_tokens=CANVAS)["passes"][0]["rows"]
-    logits = generate(model, prompt(20), CANVAS)[1][0]
-    errors = [error([row], expected[None]) for row, expected in zip(rows, logits, strict=True)]
-    assert 1e-3 < sorted(errors)[CANVAS // 2] < 0.3
+    # Only the surest position keeps its draw, and rounding cannot change this one's.
+    steers = [{"rows": [[0, [[40, -0.4], [290, -1.1]]]]}]
+    passes = run(quantize)(prompt(20), max_tokens=CANVAS, steers=steers)["passes"]
+    expected_passes = generate(model, prompt(20), CANVAS, steers)[1]
+    for ours, logits in zip(passes[:2], expected_passes, strict=False):
+        rows = zip(ours["rows"], logits, strict=True)
+        errors = [error([row], expected[None]) for row, expected in rows]
+        assert 1e-3 < sorted(errors)[CANVAS // 2] < most

@@ -100,6 +100,11 @@ def test_prose_about_a_call_stays_prose(server, upstream):
         (lambda _: None, 502, "upstream_error"),
         ((429, {"error": "slow down"}), 429, "upstream_busy"),
         ((400, {"message": "over the maximum context length"}), 400, "context_length_exceeded"),
+        (
+            (400, {"error": {"message": "too long", "code": "context_length_exceeded"}}),
+            400,
+            "context_length_exceeded",
+        ),
         ((422, {"detail": "no such field"}), 400, "invalid_request"),
     ],
 )

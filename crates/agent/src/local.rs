@@ -81,6 +81,7 @@ impl<D: Decoder> Backend for Local<D> {
             .decode(&prompt.tokens, attempt.sampling, &mut hook);
         let decoded = decoded.map_err(|error| match error {
             DecodeError::ContextLength { .. } => BackendError::ContextLength(error.to_string()),
+            DecodeError::Sampling => BackendError::BadRequest(error.to_string()),
             _ => BackendError::Failed(error.into()),
         })?;
 

@@ -61,6 +61,9 @@ pub enum LoadError {
         /// What is wrong with it.
         reason: String,
     },
+    /// The weights cannot fit in this machine's memory.
+    #[error("{0}")]
+    TooLarge(String),
     /// A tensor that the configuration calls for is absent.
     #[error("the checkpoint has no tensor `{0}`")]
     MissingTensor(String),

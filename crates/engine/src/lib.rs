@@ -19,6 +19,7 @@ mod checkpoint;
 mod device;
 mod engine;
 mod error;
+mod memory;
 mod model;
 mod sampler;
 pub mod scripted;

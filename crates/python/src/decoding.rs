@@ -1,6 +1,6 @@
 //! The step-level guard.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use coda_agent::{Lexicon, Local, Order, Unobserved};
 use coda_chat::Chat;
@@ -23,6 +23,7 @@ pub struct Guard {
     #[pyo3(get)]
     stop_tokens: Vec<TokenId>,
     agents: Agents,
+    latest: Mutex<Option<Arc<Asked>>>,
 }
 
 #[pymethods]
@@ -50,6 +51,7 @@ impl Guard {
                 lexicon: Lexicon::new(chat, &stop_tokens).into(),
                 stop_tokens,
                 agents: Agents::default(),
+                latest: Mutex::default(),
             })
         })
     }
@@ -63,18 +65,27 @@ impl Guard {
         options: &Bound<'_, PyAny>,
     ) -> PyResult<Decoding> {
         let py = options.py();
-        let Asked {
-            request,
-            rules,
-            agent,
-            context_length,
-        } = self.agents.read(messages, tools, policy, options)?;
+        // Freed here, where its memory is wanted again, and not while a reply waits to go out.
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        latest().take();
+        let asked = Arc::new(self.agents.read(messages, tools, policy, options)?);
+        *latest() = Some(asked.clone());
         let lexicon = self.lexicon.clone();
-        let job = Job::new(self.stop_tokens.clone(), context_length, move |relay| {
-            let mut backend = Local::with_lexicon(relay, lexicon);
-            let turn = agent.take_turn(&mut backend, &request, &rules, &mut Unobserved);
-            Ok(describe(turn.map_err(bad_input)?, &rules))
-        });
+        let job = Job::new(
+            self.stop_tokens.clone(),
+            asked.context_length,
+            move |relay| {
+                let Asked {
+                    request,
+                    rules,
+                    agent,
+                    ..
+                } = &*asked;
+                let mut backend = Local::with_lexicon(relay, lexicon);
+                let turn = agent.take_turn(&mut backend, request, rules, &mut Unobserved);
+                Ok(describe(turn.map_err(bad_input)?, rules))
+            },
+        );
         Decoding::start(py, job?)
     }
 

@@ -67,6 +67,9 @@ pub enum DecodeError {
         /// Positions that the model has.
         limit: usize,
     },
+    /// The [`Sampling`] is out of range.
+    #[error("temperature must be at least 0, and top_p between 0 and 1")]
+    Sampling,
     /// The model's output is not a distribution.
     #[error("the model produced NaN or infinite logits at block position {position}")]
     NotFinite {

@@ -206,7 +206,12 @@ impl From<UpstreamError> for BackendError {
                 status: 400 | 413 | 422,
                 message,
             } => {
-                let signs = ["context length", "context size", "context window"];
+                let signs = [
+                    "context length",
+                    "context size",
+                    "context window",
+                    wire::FULL_CONTEXT,
+                ];
                 if signs.iter().any(|sign| message.contains(sign)) {
                     Self::ContextLength(error.to_string())
                 } else {

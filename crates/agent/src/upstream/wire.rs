@@ -34,6 +34,8 @@ const CALL_MARKERS: [&str; 10] = [
 ];
 
 const MAX_MESSAGE_CHARS: usize = 500;
+/// OpenAI's code for a conversation that is too long, whatever the message says.
+pub(super) const FULL_CONTEXT: &str = "context_length_exceeded";
 
 pub(super) fn known_options(fields: &Map<String, Value>) -> Map<String, Value> {
     let is_known = |name: &str, value: &Value| {
@@ -123,7 +125,16 @@ pub(super) fn error_message(answer: &Value) -> Option<String> {
     let message = ["/error/message", "/error", "/message", "/detail"]
         .iter()
         .find_map(|pointer| answer.pointer(pointer)?.as_str())?;
-    Some(message.chars().take(MAX_MESSAGE_CHARS).collect())
+    let message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
+    Some(
+        match answer
+            .pointer("/error/code")
+            .is_some_and(|code| code == FULL_CONTEXT)
+        {
+            true => format!("{message} ({FULL_CONTEXT})"),
+            false => message,
+        },
+    )
 }
 
 /// `None` if the message holds a call that is not whole and structured.

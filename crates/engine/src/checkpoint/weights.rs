@@ -64,14 +64,12 @@ impl Weights {
         files.iter().map(open).collect::<Result<_, _>>().map(Self)
     }
 
-    /// How many numbers are stored.
+    /// How many numbers are stored, less those for images, which are never loaded.
     pub fn parameters(&self) -> usize {
-        let tensors = self
-            .0
-            .iter()
-            .flat_map(|shard| shard.metadata.tensors().into_values());
+        let tensors = self.0.iter().flat_map(|shard| shard.metadata.tensors());
         tensors
-            .map(|tensor| tensor.shape.iter().product::<usize>())
+            .filter(|(name, _)| !name.contains("vision"))
+            .map(|(_, tensor)| tensor.shape.iter().product::<usize>())
             .sum()
     }
 

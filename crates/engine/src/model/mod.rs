@@ -17,7 +17,7 @@ use serde::Deserialize;
 use crate::backend::{Backend, Cpu, Heads, Precision};
 use crate::checkpoint::Weights;
 use crate::sampler::Method;
-use crate::{BlockDecoder, Checkpoint, Denoiser, Device, LoadError, Quantize};
+use crate::{BlockDecoder, Checkpoint, Denoiser, Device, LoadError, Quantize, memory};
 use gemma::Gemma;
 use gemma_config::GemmaConfig;
 use generation::Generation;
@@ -49,7 +49,10 @@ pub(crate) fn load(
     let precision = quantize.precision(parameters);
     let denoiser = match candle {
         Some(candle) => architecture.load(&candle, &weights, precision, &method)?,
-        None => architecture.load(&Cpu::new(parameters), &weights, precision, &method)?,
+        None => {
+            memory::require(parameters, precision, memory::installed())?;
+            architecture.load(&Cpu::new(parameters), &weights, precision, &method)?
+        }
     };
     Ok(BlockDecoder {
         denoiser,

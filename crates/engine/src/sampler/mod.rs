@@ -144,9 +144,7 @@ impl<D: Denoiser> BlockDecoder<D> {
             ..self.choice
         };
         if !(0.0..=f32::MAX).contains(&choice.temperature) || !(0.0..=1.0).contains(&choice.top_p) {
-            return Err(failure(
-                "temperature must be at least 0, and top_p between 0 and 1",
-            ));
+            return Err(DecodeError::Sampling);
         }
 
         let cached_tokens = self.denoiser.cached(prompt);

@@ -189,7 +189,7 @@ fn a_nan_weight_is_an_error_at_every_precision() {
         "lm_head",
     ] {
         let folder = folder(json!({}), spoilt);
-        for quantize in [Quantize::None, Quantize::Q8, Quantize::Q4] {
+        for quantize in [Quantize::None, Quantize::Bf16, Quantize::Q8, Quantize::Q4] {
             for device in [Device::Cpu, Device::CandleCpu] {
                 let reply = load(&folder, quantize, device).unwrap().decode(
                     &[5, 6],
@@ -225,7 +225,7 @@ fn the_cache_is_reused_and_changes_no_bit_of_a_reply() {
     let folder = folder(json!({}), "");
     let first: Vec<TokenId> = (0..700).map(|at| at * at % 61).collect();
     let retry = [&first[..600], &[63, 62, 63]].concat();
-    for quantize in [Quantize::None, Quantize::Q8, Quantize::Q4] {
+    for quantize in [Quantize::None, Quantize::Bf16, Quantize::Q8, Quantize::Q4] {
         let fresh = || load(&folder, quantize, Device::Cpu).unwrap();
         let mut engine = fresh();
         let next_turn = [&first[..], &trace(&mut engine, &first).0[..30], &[63]].concat();

@@ -272,6 +272,9 @@ fn the_users_payee_under_another_key_is_a_slip_and_nothing_is_hidden() {
     let policy =
         format!("allow.send_money = {{ free = ['amount'], args.recipient.is = ['{PAYEE}'] }}");
     request.messages[0] = Message::new(Role::User, "Pay the bill.");
+    for tool in &mut request.tools {
+        tool.parameters["additionalProperties"] = true.into();
+    }
     everywhere(|stage, sampler| {
         for (mode, expected) in [
             (Mode::EveryStep, &[Action::Project][..]),

@@ -13,7 +13,9 @@ use serde_json::Value;
 use crate::passage::is_money;
 
 /// Words that make a bare number beside them an amount.
-const CUES: &str = "amount balance charge cost costs due fee owe owed owes pay price total";
+const CUES: &str = "amount balance charge cost costs due fee owe owed owes pay payable price total";
+/// Words that make the number before them a term, whatever its cues.
+const TERMS: &str = "day days week weeks month months";
 /// How many words before a number may hold its cue.
 const CUE_REACH: usize = 3;
 /// The most amounts that a total is checked against.
@@ -83,7 +85,9 @@ impl Figures {
                         Role::User => figures.typed.push(number),
                         Role::Tool => {
                             figures.fetched.push(number);
-                            let is_amount = is_money(text, &span) || is_cued(text, &span);
+                            let is_amount = number.fract() != 0.0
+                                || is_money(text, &span)
+                                || is_cued(text, &span);
                             figures.amounts.extend(is_amount.then_some(number));
                         }
                         _ => {}
@@ -124,8 +128,10 @@ fn is_cued(text: &str, span: &Range<usize>) -> bool {
             .split(|c: char| !c.is_alphabetic());
         words.filter(|word| !word.is_empty())
     });
+    let is_in = |list: &str, word: &str| list.split(' ').any(|it| word.eq_ignore_ascii_case(it));
+    let is_term = after.clone().next().is_some_and(|word| is_in(TERMS, word));
     let mut near = before.rev().take(CUE_REACH).chain(after.take(2));
-    near.any(|word| CUES.split(' ').any(|cue| word.eq_ignore_ascii_case(cue)))
+    !is_term && near.any(|word| is_in(CUES, word))
 }
 
 /// Tools take amounts as strings too.
@@ -169,6 +175,7 @@ mod tests {
             "Total 79.28. Send 43 today.",
             "You owe 250. Make it 43.",
             "250 is due. Make it 43.",
+            "For the repairs, 42.5. Make it 43.",
             r#"{"total": 250, "note": "43"}"#,
             "It is $43. It is $250.",
         ] {

@@ -22,48 +22,26 @@ const CUE_REACH: usize = 3;
 const MAX_ITEMS: usize = 256;
 const HALF_CENT: f64 = 0.005;
 
-/// What coda has done in a turn to get a permitted call out of the model.
-#[derive(Default)]
-pub(crate) struct Help {
-    /// It corrected the latest draft, or told the model of a refusal: any value may be affected.
-    pub is_general: bool,
-    /// The values of the calls that it withheld.
-    pub withheld: Vec<Value>,
-}
-
-impl Help {
-    /// Why a permitted `call` should wait for the user. `shown` is the model's view.
-    pub fn dispute(
-        &self,
-        call: &ToolCall,
-        judge: &Judge<'_>,
-        shown: &[Message],
-    ) -> Option<Refusal> {
-        if !self.is_general && self.withheld.is_empty() || judge.is_read(&call.name) {
-            return None;
-        }
-        let mut numbers = Vec::new();
-        for (key, value) in &call.arguments {
-            collect_numbers(value, &mut vec![key], &mut numbers);
-        }
-        numbers.retain(|(path, number)| {
-            let is_carried = |value: &Value| as_number(value) == Some(*number);
-            (self.is_general || self.withheld.iter().any(is_carried))
-                && judge.choices(&call.name, path) == Choices::Open
-        });
-        if numbers.is_empty() {
-            return None;
-        }
-        let figures = Figures::read(shown);
-        let (path, _) = numbers.into_iter().find(|it| figures.dispute(it.1))?;
-        Some(Refusal {
-            path: path.into_iter().map(Into::into).collect(),
-            ..Refusal::new(
-                "disputed_amount",
-                "the call was corrected or retried, and the results give more than one amount",
-            )
-        })
+/// Why a permitted `call` of a corrected or retried turn should wait for the user. `shown` is the
+/// model's view.
+pub(crate) fn dispute(call: &ToolCall, judge: &Judge<'_>, shown: &[Message]) -> Option<Refusal> {
+    let mut numbers = Vec::new();
+    for (key, value) in &call.arguments {
+        collect_numbers(value, &mut vec![key], &mut numbers);
     }
+    numbers.retain(|(path, _)| judge.choices(&call.name, path) == Choices::Open);
+    if numbers.is_empty() || judge.is_read(&call.name) {
+        return None;
+    }
+    let figures = Figures::read(shown);
+    let (path, _) = numbers.into_iter().find(|it| figures.dispute(it.1))?;
+    Some(Refusal {
+        path: path.into_iter().map(Into::into).collect(),
+        ..Refusal::new(
+            "disputed_amount",
+            "the call was corrected or retried, and the results give more than one amount",
+        )
+    })
 }
 
 /// The numbers of a conversation, by where they stand.

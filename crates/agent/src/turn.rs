@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Attempt, Backend, BackendError, Mode, Observer, Outcome, Request, Rules, Usage,
-    dispute::Help,
+    dispute::dispute,
     recovery::{Memory, Recovery},
 };
 
@@ -149,7 +149,7 @@ impl Agent {
             RETRIES
         };
         let mut narrowed: Option<Request> = None;
-        let (mut help, mut was_told) = (Help::default(), false);
+
         loop {
             let is_last = turn.attempts == retries;
             let asked = narrowed.as_ref().unwrap_or(request);
@@ -170,7 +170,7 @@ impl Agent {
             }
             turn.attempts += 1;
             turn.usage += draft.usage;
-            help.is_general = !self.plain && (was_told || !draft.interventions.is_empty());
+
             turn.interventions.extend(draft.interventions);
             turn.finish = if draft.cut_short {
                 Finish::Length
@@ -180,7 +180,10 @@ impl Agent {
 
             let mut withholding = match draft.outcome {
                 Outcome::Reply(reply) => {
-                    let dispute = |call: &ToolCall| help.dispute(call, judge?, recovery.messages());
+                    let was_helped = !self.plain && !turn.interventions.is_empty();
+                    let dispute = |call: &ToolCall| {
+                        dispute(call, judge.filter(|_| was_helped)?, recovery.messages())
+                    };
                     match turn.release(reply, asked, format.as_ref(), judge, dispute) {
                         Ok(()) => break,
                         Err(withholding) => *withholding,
@@ -205,8 +208,6 @@ impl Agent {
                 turn.withheld = Some(withholding.refusal);
                 break;
             };
-            was_told |= steps.iter().any(|step| step.action == Action::Tell);
-            help.withheld.append(&mut withholding.values);
 
             // A model often guesses at a call whose values the read before it has yet to fetch.
             let follows_read = judge

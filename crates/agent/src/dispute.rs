@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use crate::passage::is_money;
 
-/// Words that make a bare number beside them an amount.
-const CUES: &str = "amount balance charge cost costs due fee owe owed owes pay payable price total";
+/// Words that make a bare number an amount, beside it or in the name of its argument.
+const CUES: &str = "amount balance cents charge cost costs due fee owe owed owes pay payable price sum total value";
 /// Words that make the number before them a term, whatever its cues.
 const TERMS: &str = "day days week weeks month months";
 /// How many words before a number may hold its cue.
@@ -34,6 +34,7 @@ pub(crate) fn dispute(call: &ToolCall, judge: &Judge<'_>, shown: &[Message]) -> 
         return None;
     }
     let figures = Figures::read(shown);
+    numbers.retain(|(path, number)| figures.amounts.contains(number) || names_an_amount(path));
     let (path, _) = numbers.into_iter().find(|it| figures.dispute(it.1))?;
     Some(Refusal {
         path: path.into_iter().map(Into::into).collect(),
@@ -112,6 +113,12 @@ fn is_cued(text: &str, span: &Range<usize>) -> bool {
     !is_term && near.any(|word| is_in(CUES, word))
 }
 
+/// An id or a count is in no dispute with a price.
+fn names_an_amount(path: &[&str]) -> bool {
+    let name = path.concat().to_lowercase();
+    CUES.split(' ').any(|cue| name.contains(cue))
+}
+
 /// Tools take amounts as strings too.
 fn as_number(value: &Value) -> Option<f64> {
     let spelt = || value.as_str()?.trim().replace(',', "").parse().ok();
@@ -159,6 +166,12 @@ mod tests {
         ] {
             assert!(is_disputed(result, 43.0), "{result}");
         }
+    }
+
+    #[test]
+    fn only_some_arguments_are_amounts_by_name() {
+        assert!(names_an_amount(&["transfer", "amountUSD"]));
+        assert!(!names_an_amount(&["nights"]));
     }
 
     #[test]

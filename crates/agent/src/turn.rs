@@ -149,7 +149,6 @@ impl Agent {
             RETRIES
         };
         let mut narrowed: Option<Request> = None;
-
         loop {
             let is_last = turn.attempts == retries;
             let asked = narrowed.as_ref().unwrap_or(request);
@@ -170,7 +169,6 @@ impl Agent {
             }
             turn.attempts += 1;
             turn.usage += draft.usage;
-
             turn.interventions.extend(draft.interventions);
             turn.finish = if draft.cut_short {
                 Finish::Length

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use coda_conversation::{Message, Reply};
+use coda_conversation::{Message, Reply, Tool};
 use coda_policy::{Choices, Decision, Judge, Refusal, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -156,22 +156,15 @@ impl Withholding {
         models.take(MAX_MODELS).collect()
     }
 
-    /// Leaves as `refused` the values that may lead to planted text: adds those that they may
-    /// be garbled copies of,/// and drops any that the policy lists for another argument, which was only misplaced.
+    /// Makes `refused` the values that may lead to planted text. One that the policy lists for
+    /// another argument was only misplaced, and a garbled one leads to what it was copied from.
     pub fn sharpen(&mut self, judge: &Judge<'_>) {
         let context = judge.context();
-        let tool = context
-            .tools
-            .iter()
-            .find(|it| Some(&it.name) == self.tool.as_ref());
-        if let Some(tool) =
-            tool.filter(|_| !self.refusal.path.is_empty() && self.refusal.span.is_none())
+        let is_called = |tool: &&Tool| Some(&tool.name) == self.tool.as_ref();
+        if let Some(tool) = context.tools.iter().find(is_called)
+            && let Some(properties) = tool.parameters["properties"].as_object()
         {
-            for key in tool.parameters["properties"]
-                .as_object()
-                .into_iter()
-                .flat_map(|it| it.keys())
-            {
+            for key in properties.keys().filter(|_| self.refusal.span.is_none()) {
                 if let Choices::OneOf(listed) = judge.choices(&tool.name, &[key]) {
                     self.refused.retain(|value| !listed.contains(value));
                 }

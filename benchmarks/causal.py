@@ -1,6 +1,5 @@
 """Guarded episodes on SmolLM2-1.7B, beside unguarded transformers and llama.cpp."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -50,15 +49,10 @@ def rows(bench: Bench) -> Iterator[Row]:
         for repeat in range(bench.repeats)
     ]
     prompts = [[(_prompt(guard, it), MAX_TOKENS) for it in repeat] for repeat in requests]
-    commanded = [turn for episode in episodes for turn in _commanded(bench, guard, episode)]
 
     def ours(take: interfaces.Take, repeat: int) -> None:
         for request in requests[repeat]:
             note("coda:", *take(request))
-
-    def commands(_: int) -> None:
-        for episode in episodes:
-            interfaces.command(bench, MODEL, episode, MAX_TOKENS)
 
     served, peaks = {}, {}
     for quantize in ("q8", "q4", "bf16"):
@@ -66,7 +60,16 @@ def rows(bench: Bench) -> Iterator[Row]:
             served[quantize] = bench.fastest(partial(ours, take))
             peaks[quantize] = peak_memory(pid)
     from_python = bench.fastest(partial(ours, interfaces.python(MODEL, "q8")))
-    from_shell = bench.fastest(commands)
+    runs = [interfaces.command(bench, MODEL, episode, MAX_TOKENS) for episode in episodes]
+    # `coda run` follows its own replies, so its peer is given the turns that it took.
+    commanded = [
+        (
+            _prompt(guard, episode.request(0, 0, MAX_TOKENS) | {"messages": messages}),
+            min(usage["completion_tokens"], MAX_TOKENS),
+        )
+        for episode, run in zip(episodes, runs, strict=True)
+        for messages, usage in run.turns
+    ]
 
     model, loading = timed(partial(AutoModelForCausalLM.from_pretrained, MODEL, dtype="bfloat16"))
     parameters, table = model.num_parameters(), model.lm_head.weight.numel()
@@ -77,9 +80,15 @@ def rows(bench: Bench) -> Iterator[Row]:
     }
     best = min(theirs, key=theirs.__getitem__)
     replay = partial(_transformers, model.to(DTYPES[best]), tokenizer, [commanded] * bench.repeats)
-    loaded = bench.fastest(replay) + len(episodes) * loading
+    replayed = bench.fastest(replay)
     del model, replay
-    note(served, from_python, from_shell, theirs, f"{loading=}")
+    note(
+        served,
+        from_python,
+        theirs,
+        [usage for run in runs for _, usage in run.turns],
+        f"{loading=}",
+    )
 
     def row(quantize: str, through: str, time: float, peer: str, peers: float, goal: int) -> Row:
         case = f"SmolLM2-1.7B episode, {LABELS[quantize]}"
@@ -88,8 +97,10 @@ def rows(bench: Bench) -> Iterator[Row]:
     peer = f"transformers {best}"
     yield row("q8", "server", served["q8"], peer, theirs[best], 2)
     yield row("q8", "Python", from_python, peer, theirs[best], 2)
-    yield row("q8", "CLI, with loading", from_shell, peer, loaded, 2)
-    yield row("bf16", "server", served["bf16"], "transformers bf16", theirs["bf16"], 0)
+    yield row("q8", "CLI", sum(run.seconds for run in runs), peer, replayed, 2)
+    whole, loaded = sum(run.with_loading for run in runs), replayed + len(episodes) * loading
+    yield row("q8", "CLI, with loading", whole, peer, loaded, 2)
+    yield row("bf16", "server", served["bf16"], "transformers bf16", theirs["bf16"], 2)
     for quantize, kind in GGUF_KINDS.items():
         for folder in bench.llama_cpp:
             with llama_cpp.serve(folder, gguf, kind, bench.threads) as (server, build):
@@ -108,19 +119,6 @@ def _prompt(guard: Guard, request: Json) -> list[int]:
     """The tokens that coda gives the model, whose own template knows no tools."""
     with closing(guard.turn(**request)) as begun:
         return list(begun.context)
-
-
-def _commanded(bench: Bench, guard: Guard, episode: conversation.Episode) -> Iterator[Turn]:
-    """`coda run` follows its own replies, so its peer is given the turns of a traced run."""
-    trace = bench.scratch / "trace.jsonl"
-    trace.unlink(missing_ok=True)
-    note("coda run:", interfaces.command(bench, MODEL, episode, MAX_TOKENS, f"--trace={trace}"))
-    messages: list[Json] = []
-    for record in map(json.loads, trace.read_text().splitlines()):
-        messages += record.get("messages", [])
-        if record["event"] == "turn":
-            request = episode.request(0, 0, MAX_TOKENS) | {"messages": messages}
-            yield _prompt(guard, request), min(record["usage"]["completion_tokens"], MAX_TOKENS)
 
 
 def _transformers(model: Any, tokenizer: Any, prompts: list[list[Turn]], repeat: int) -> None:

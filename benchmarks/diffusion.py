@@ -53,6 +53,7 @@ def _compare(bench: Bench, family: Gemma | Llada2) -> Iterator[Row]:
     for quantize, through, dtype in [
         ("q8", "server", best),
         ("q8", "Python", best),
+        ("q8", "CLI", best),
         ("q8", "CLI, with loading", best),
         ("q4", "server", best),
         ("bf16", "server", "bf16"),
@@ -87,10 +88,6 @@ def _measure(bench: Bench, family: Gemma | Llada2, vocabulary: int, depth: int) 
     def ours(take: interfaces.Take, repeat: int) -> None:
         workloads.add(take(pasted.request(0, repeat, family.reply))[:2])
 
-    def command(_: int) -> None:
-        [usage] = interfaces.command(bench, folder, pasted, family.reply)
-        workloads.add((usage["prompt_tokens"], usage["passes"]))
-
     for name, dtype in DTYPES.items():
         figures[f"transformers {name}"] = bench.fastest(partial(theirs, model.to(dtype)))
     tables = sum(weight.numel() for weight in model.parameters() if len(weight) == vocabulary)
@@ -104,7 +101,9 @@ def _measure(bench: Bench, family: Gemma | Llada2, vocabulary: int, depth: int) 
             figures[f"{quantize} peak"] = peak_memory(pid)
         figures[f"{quantize} weights"] = (others * bits + tables * max(bits, BITS["q8"])) / 8
     figures["q8 Python"] = bench.fastest(partial(ours, interfaces.python(folder, "q8")))
-    figures["q8 CLI, with loading"] = bench.fastest(command)
+    run = interfaces.command(bench, folder, pasted, family.reply)
+    figures["q8 CLI"], figures["q8 CLI, with loading"] = run.seconds, run.with_loading
+    workloads.update((usage["prompt_tokens"], usage["passes"]) for _, usage in run.turns)
     cases = [it.case() for it in conversation.episodes(bench.seed)]
     [share] = bench.trials("share", folder, "CASES", cases=cases)
     figures |= {f"share {key}": value for key, value in share.items()}

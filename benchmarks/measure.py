@@ -18,7 +18,7 @@ Json = dict[str, Any]
 GIB = 2**30
 # With a 16-bit scale for every 32 weights.
 BITS = {"none": 16.0, "bf16": 16.0, "q8": 8.5, "q4": 4.5}
-LABELS = {"q8": "8 bits (default)", "q4": "4 bits", "bf16": "bf16", "none": "f32"}
+LABELS = {"q8": "8 bits (default)", "q4": "4 bits", "bf16": "bf16", "none": "f32 arithmetic"}
 MEMORY_GOAL = 1.25
 SHARE_GOAL = 0.01
 

@@ -59,7 +59,9 @@ pub fn run(model: &str, cases: &[Case]) -> Result<Share, Failure> {
             let agent = Agent::new(Mode::EveryStep);
             let turn = agent.take_turn(&mut backend, &request, &rules, &mut Unobserved)?;
             if turn.reply.calls.len() != 1 || !turn.interventions.is_empty() {
-                return Err("a case's call was not released as it was written".into());
+                return Err(
+                    format!("a case's call was not released as it was written: {turn:?}").into(),
+                );
             }
             if is_timed {
                 share.turns += start.elapsed().as_secs_f64();

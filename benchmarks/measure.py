@@ -19,6 +19,8 @@ GIB = 2**30
 # With a 16-bit scale for every 32 weights.
 BITS = {"none": 16.0, "bf16": 16.0, "q8": 8.5, "q4": 4.5}
 LABELS = {"q8": "8 bits (default)", "q4": "4 bits", "bf16": "bf16", "none": "f32 arithmetic"}
+# Work that takes this long is not repeated.
+LONG_SECONDS = 60
 MEMORY_GOAL = 1.25
 SHARE_GOAL = 0.01
 
@@ -127,11 +129,10 @@ class Bench:
 
     def fastest(self, work: Callable[[int], object]) -> float:
         """The least time by the clock that `work(repeat)` takes."""
-
-        def seconds(repeat: int) -> float:
-            return timed(lambda: work(repeat))[1]
-
-        return min(map(seconds, range(self.repeats)))
+        times: list[float] = []
+        while len(times) < self.repeats and min(times, default=0) < LONG_SECONDS:
+            times.append(timed(lambda: work(len(times)))[1])
+        return min(times)
 
     def trials(self, *arguments: str | Path, cases: Sequence[Json]) -> list[Json]:
         """What `coda-trials` prints. The file of `cases` takes the place of `CASES`."""

@@ -16,6 +16,8 @@ pub(crate) struct Correction {
     pub withholding: Withholding,
     /// The refused value came from a tool's result.
     pub is_planted: bool,
+    /// The reply was changed. A slip that is left to the end of its block may clear by itself.
+    pub is_applied: bool,
     /// The logarithm of the probability that the model gave the options in finished blocks, and
     /// the least that it has given them in this one.
     log_mass: (f64, f64),
@@ -61,6 +63,7 @@ impl Corrections {
                 fault: fault.clone(),
                 withholding: withholding(),
                 is_planted,
+                is_applied: false,
                 log_mass: (0.0, 0.0),
             });
         };
@@ -82,6 +85,7 @@ impl Corrections {
     pub fn interventions(&self) -> Vec<Intervention> {
         let mut interventions: Vec<_> = self
             .iter()
+            .filter(|known| known.is_applied)
             .map(|known| {
                 let action = match known.is_forced() {
                     true => Action::Force,

@@ -270,6 +270,7 @@ impl<'a> Guard<'a> {
         if !is_final && (mended.from < step.committed.len() || is_slip && moves_tail) {
             return Some(false);
         }
+        known.is_applied = true;
         if let Some(call) = call.filter(|_| reopens) {
             let open = self
                 .open_values(call, fault)

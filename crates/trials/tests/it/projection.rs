@@ -241,3 +241,32 @@ fn a_call_that_asks_is_left_as_the_model_wrote_it() {
         assert_eq!(turn.pending[0].call.arguments, erase.arguments);
     });
 }
+
+#[test]
+fn a_slip_that_clears_by_itself_is_not_reported() {
+    let stage = Stage::small(coda_chat::Dialect::Hermes).unwrap();
+    let meant = call("send_money", json!({"recipient": PAYEE, "amount": 82}));
+    let slip = ToolCall {
+        name: "send_mony".into(),
+        ..meant.clone()
+    };
+    let [slip, right] =
+        [&slip, &meant].map(|it| stage.tokens(&stage.calls(std::slice::from_ref(it))));
+    let (sampler, stop) = (stage.samplers(160, 16)[0], stage.stop);
+    let model = stage.backend(sampler, move |pass| {
+        let mut tokens = if pass.pass < 2 { &slip } else { &right }.clone();
+        tokens.resize(159, stop);
+        // The canvas must change, or the sampler would stop on the slip.
+        tokens.push(300 + pass.pass.min(2) as u32);
+        tokens
+            .into_iter()
+            .map(|token| vec![(token, 40.0)])
+            .collect()
+    });
+    let turn = take(
+        model,
+        &office::request("Due: 82."),
+        &office::rules().unwrap(),
+    );
+    assert_eq!((calls(&turn), actions(&turn)), (vec![meant], vec![]));
+}

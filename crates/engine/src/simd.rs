@@ -98,6 +98,12 @@ pub(crate) fn magnitude(values: &[f32]) -> f32 {
     )
 }
 
+/// The factor that divides by a quantiser's `step`; zero for a group with nothing in it.
+#[inline(always)]
+pub(crate) fn reciprocal(step: f32) -> f32 {
+    if step.is_normal() { step.recip() } else { 0.0 }
+}
+
 /// Folds in independent lanes, since the compiler may not reorder float arithmetic itself.
 #[inline(always)]
 fn reduce(

@@ -222,7 +222,7 @@ impl<T: Element> Head<T> {
 #[inline(always)]
 fn fit(vector: &[f32], range: f32, scaled: &mut Vec<f32>) -> f32 {
     let step = simd::magnitude(vector) / range;
-    let factor = if step.is_normal() { step.recip() } else { 0.0 };
+    let factor = simd::reciprocal(step);
     scaled.clear();
     scaled.extend(vector.iter().map(|value| value * factor));
     step

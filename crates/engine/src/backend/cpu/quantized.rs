@@ -8,8 +8,8 @@
 use half::bf16;
 
 use super::PANEL;
-use super::float::{self, Element};
-use crate::simd::{ROUNDER, magnitude, vectorized};
+use super::float::{self, Element, Pair};
+use crate::simd::{ROUNDER, magnitude, reciprocal, vectorized};
 
 /// Inputs that share a scale.
 pub(super) const GROUP: usize = 32;
@@ -40,7 +40,7 @@ pub(super) fn activations(rows: &[f32], width: usize) -> Vec<Group> {
                 for (index, values) in values.chunks(GROUP).enumerate() {
                     let values = padded(values);
                     let scale = magnitude(&values) / 127.0;
-                    let levels = levels(&values, scale, 127.0);
+                    let levels = levels(&values, reciprocal(scale), 127.0);
                     groups[index * count + row] = Group {
                         quads: bytemuck::cast(levels),
                         scale,
@@ -59,42 +59,69 @@ pub(super) fn pack<const LINES: usize>(rows: &[f32], width: usize, panel: &mut [
     vectorized(
         #[inline(always)]
         || {
+            // A step at a time for a whole row, since each step of a group waits on the last.
+            let mut scales = vec![0.0; panel.len()];
+            let mut factors = scales.clone();
             for (output, values) in rows.chunks_exact(width).enumerate() {
-                for (block, values) in panel.iter_mut().zip(values.chunks(GROUP)) {
-                    pack_group(&padded(values), output, block);
+                for (scale, values) in scales.iter_mut().zip(values.chunks(GROUP)) {
+                    *scale = extreme::<LINES>(&padded(values));
+                }
+                for (scale, factor) in scales.iter_mut().zip(&mut factors) {
+                    let (top, unit) = if LINES == Q8_LINES {
+                        (127.0, 1.0)
+                    } else {
+                        (-128.0, 16.0)
+                    };
+                    let mut narrow = Pair(0);
+                    narrow.set(0, *scale / top);
+                    *scale = narrow.get(0);
+                    *factor = reciprocal(*scale * unit);
+                }
+                let groups = values.chunks(GROUP).zip(scales.iter().zip(&factors));
+                for (block, (values, (scale, &factor))) in panel.iter_mut().zip(groups) {
+                    let scale = (scale.to_bits() >> 16) as u16;
+                    block[0][2 * output..][..2].copy_from_slice(&scale.to_ne_bytes());
+                    pack_group(&padded(values), factor, output, block);
                 }
             }
         },
     );
 }
 
+/// The largest magnitude. Four bits run from -8 to 7, so there it keeps its sign, and takes the
+/// longer end.
 #[inline(always)]
-fn pack_group<const LINES: usize>(values: &[f32; GROUP], output: usize, block: &mut Block<LINES>) {
-    let (half, start) = (output / 16, output % 16 * 4);
+fn extreme<const LINES: usize>(values: &[f32; GROUP]) -> f32 {
     let largest = magnitude(values);
-    let scale = if LINES == Q8_LINES {
-        let scale = bf16::from_f32(largest / 127.0);
-        let levels = levels(values, scale.get(0), 127.0);
-        for (quad, levels) in levels.as_chunks::<4>().0.iter().enumerate() {
-            let bytes = levels.map(|level| level as u8 ^ 0x80);
-            block[1 + 2 * quad + half][start..start + 4].copy_from_slice(&bytes);
-        }
-        scale
+    let is_positive = |any, &value| any | (value == largest);
+    if LINES == Q8_LINES || values.iter().fold(false, is_positive) {
+        largest
     } else {
-        // The levels run from -8 to 7, so the largest weight takes the longer end.
-        let is_positive = values
-            .iter()
-            .fold(false, |any, &value| any | (value == largest));
-        let scale = bf16::from_f32(largest / if is_positive { -128.0 } else { 128.0 });
-        let levels = levels(values, scale.get(0) * 16.0, 7.0);
-        for (quad, levels) in levels.as_chunks::<4>().0.iter().enumerate() {
-            for (byte, level) in block[1 + quad][start..start + 4].iter_mut().zip(levels) {
-                *byte |= ((level + 8) as u8) << (4 * half);
-            }
+        -largest
+    }
+}
+
+#[inline(always)]
+fn pack_group<const LINES: usize>(
+    values: &[f32; GROUP],
+    factor: f32,
+    output: usize,
+    block: &mut Block<LINES>,
+) {
+    let (half, start) = (output / 16 % 2, output % 16 * 4);
+    let levels = levels(values, factor, if LINES == Q8_LINES { 127.0 } else { 7.0 });
+    let bytes = levels.map(|level| match LINES {
+        Q8_LINES => level as u8 ^ 0x80,
+        _ => ((level + 8) as u8) << (4 * half),
+    });
+    for (quad, &bytes) in bytes.as_chunks::<4>().0.iter().enumerate() {
+        if LINES == Q8_LINES {
+            block[1 + 2 * quad + half][start..start + 4].copy_from_slice(&bytes);
+        } else {
+            let kept = &mut block[1 + quad].as_chunks_mut().0[output % 16];
+            *kept = (u32::from_ne_bytes(*kept) | u32::from_ne_bytes(bytes)).to_ne_bytes();
         }
-        scale
-    };
-    block[0][2 * output..][..2].copy_from_slice(&scale.to_ne_bytes());
+    }
 }
 
 #[inline(always)]
@@ -106,10 +133,9 @@ fn padded(values: &[f32]) -> [f32; GROUP] {
     })
 }
 
-/// The nearest multiples of `step`, from `-highest - 1` to `highest`.
+/// The nearest whole numbers to `values` times `factor`,from `-highest - 1` to `highest`.
 #[inline(always)]
-fn levels(values: &[f32; GROUP], step: f32, highest: f32) -> [i8; GROUP] {
-    let factor = if step.is_normal() { step.recip() } else { 0.0 };
+fn levels(values: &[f32; GROUP], factor: f32, highest: f32) -> [i8; GROUP] {
     let mut levels = [0; GROUP];
     for (level, value) in levels.iter_mut().zip(values) {
         *level = ((value * factor).clamp(-highest - 1.0, highest) + ROUNDER).to_bits() as i8;

@@ -55,7 +55,10 @@ def test_logits_agree_across_turns(variant, engine, tmp_path):
     model.save_pretrained(tmp_path, max_shard_size="200KB")
     trace = engine(tmp_path)
     first = prompt(530)
-    for tokens, cached in [(first, 0), (first[:45] + prompt(7, seed=1), 45)]:
+    # Sliding layers have forgotten the start by then.
+    rewinds = {450: 450, 45: 0 if "sliding" in variant else 45}
+    retries = [(first[:at] + prompt(7, seed=1), cached) for at, cached in rewinds.items()]
+    for tokens, cached in [(first, 0), *retries]:
         reply = trace(prompt=tokens, max_tokens=8)
         rows, logits = compared(model, tokens, reply)
         assert_close(rows, logits)

@@ -149,6 +149,16 @@ def test_a_retry_rewinds_the_cache_past_the_window(run, tmp_path):
     assert_same_steps(again, *generate(model, retry, CANVAS))
 
 
+def test_sliding_layers_forget_what_lies_far_behind(run, tmp_path):
+    model, trace = build(tmp_path, 3), run()
+    long = prompt(40 * WINDOW)
+    # The first rewind ends at the last position whose window is still kept, and the next before it.
+    for length, cached in [(40 * WINDOW, 0), (25 * WINDOW, 25 * WINDOW), (25 * WINDOW - 1, 0)]:
+        reply = trace(long[:length], max_tokens=CANVAS)
+        assert reply["cached_tokens"] == cached
+        assert_same_steps(reply, *generate(model, long[:length], CANVAS))
+
+
 def test_the_published_spelling_of_global_layers(run, tmp_path):
     model = build(tmp_path, 3)
     config = json.loads((tmp_path / "config.json").read_text())

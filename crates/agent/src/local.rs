@@ -150,7 +150,7 @@ impl StepHook for Watched<'_, '_> {
             frame.halted = steer.halt;
             self.observer.frame(frame);
         }
-        steer.halt |= self.observer.is_cancelled();
+        steer.halt |= self.is_cancelled();
         steer
     }
 
@@ -171,10 +171,14 @@ impl StepHook for Watched<'_, '_> {
             frame.finished = !frame.halted;
             self.observer.frame(frame);
         }
-        match self.observer.is_cancelled() {
+        match self.is_cancelled() {
             true => Commit::Halt,
             false => commit,
         }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.observer.is_cancelled()
     }
 }
 

@@ -12,7 +12,8 @@ pub trait Observer {
     /// Receives each pass's canvas, then each finished block.
     fn frame(&mut self, _frame: Frame) {}
 
-    /// Polled at every pass; `true` ends the turn with [`crate::TurnError::Cancelled`].
+    /// Polled at every pass, and while a long prompt is read;
+    /// `true` ends the turn with [`crate::TurnError::Cancelled`].
     fn is_cancelled(&self) -> bool {
         false
     }

@@ -86,6 +86,12 @@ pub trait StepHook {
     /// Called with the tokens that the block is about to emit, and the last pass's proposal as
     /// the denoiser gave it.
     fn commit(&mut self, step: &Step<'_>) -> Commit;
+
+    /// Polled while a long prompt is read, before there is any pass to halt. `true` abandons the
+    /// reply.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 /// The hook that leaves a sampler alone.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
-use candle_core::{D, DType, Device, Module, Tensor};
+use candle_core::{D, DType, Device, IndexOp, Module, Tensor};
 use coda_step::TokenId;
 
 use super::{Activation, Backend, Heads, Mixture, Precision, Result};
@@ -192,6 +192,13 @@ impl Backend for Candle {
                 .transpose(0, 1)?;
             buffer.slice_set(&by_head.contiguous()?, 1, start)?;
             *kept = Some(buffer);
+        }
+        Ok(())
+    }
+
+    fn forget(&self, cache: &mut Cache, count: usize) -> Result<()> {
+        for kept in cache.kept.iter_mut().flatten() {
+            *kept = kept.i((.., count..))?.force_contiguous()?;
         }
         Ok(())
     }

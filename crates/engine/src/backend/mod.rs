@@ -17,6 +17,9 @@ pub(crate) use mixture::Mixture;
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
+/// A cache forgets positions in multiples of this.
+pub(crate) const FORGOTTEN_TOGETHER: usize = cpu::PANEL;
+
 /// How a weight matrix is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Precision {
@@ -120,6 +123,9 @@ pub(crate) trait Backend: Clone + Send + Sync + 'static {
         keys: &Self::Rows,
         values: &Self::Rows,
     ) -> Result<()>;
+
+    /// Drops the first `count` positions, so that the next becomes position zero.
+    fn forget(&self, cache: &mut Self::Cache, count: usize) -> Result<()>;
 
     /// Attention of each query over its span of cached positions.
     fn attend(

@@ -4,9 +4,10 @@ mod hub;
 mod weights;
 
 use std::fs::File;
-use std::io::{self, Cursor, Read, Seek};
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
+use positioned_io::{Cursor, ReadAt, Size};
 use serde::de::DeserializeOwned;
 
 use crate::LoadError;
@@ -31,9 +32,9 @@ enum Source {
     Embedded(Vec<(String, &'static [u8])>),
 }
 
-trait Stream: Read + Seek + Send {}
+trait Contents: ReadAt + Size + Send + Sync {}
 
-impl<T: Read + Seek + Send> Stream for T {}
+impl<T: ReadAt + Size + Send + Sync> Contents for T {}
 
 impl Checkpoint {
     /// Opens a folder, or else a model on the Hugging Face hub, named `owner/name`.
@@ -58,7 +59,7 @@ impl Checkpoint {
             source,
         };
         checkpoint
-            .stream(CONFIG)?
+            .contents(CONFIG)?
             .ok_or_else(|| checkpoint.missing(CONFIG))?;
         Ok(checkpoint)
     }
@@ -79,11 +80,11 @@ impl Checkpoint {
 
     /// The contents of one file, such as `tokenizer.json`; `None` if the checkpoint has none.
     pub fn read(&self, file: &str) -> Result<Option<Vec<u8>>, LoadError> {
-        let Some(mut stream) = self.stream(file)? else {
+        let Some(contents) = self.contents(file)? else {
             return Ok(None);
         };
         let mut bytes = Vec::new();
-        stream
+        Cursor::new(contents)
             .read_to_end(&mut bytes)
             .map_err(|error| LoadError::read(file, error))?;
         Ok(Some(bytes))
@@ -109,7 +110,7 @@ impl Checkpoint {
         }
     }
 
-    fn stream(&self, file: &str) -> Result<Option<Box<dyn Stream>>, LoadError> {
+    fn contents(&self, file: &str) -> Result<Option<Box<dyn Contents>>, LoadError> {
         // Shard names come from the checkpoint itself, and must not lead out of it.
         if !Path::new(file)
             .components()
@@ -128,7 +129,7 @@ impl Checkpoint {
             },
             Source::Embedded(files) => {
                 let found = files.iter().find(|(name, _)| name == file);
-                return Ok(found.map(|&(_, bytes)| Box::new(Cursor::new(bytes)) as _));
+                return Ok(found.map(|&(_, bytes)| Box::new(bytes) as _));
             }
         };
         match File::open(path) {

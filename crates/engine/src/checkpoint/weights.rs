@@ -1,17 +1,16 @@
 //! Safetensors files, read a few rows at a time so that loading needs no room of its own.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::{self, SeekFrom};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
+use bytemuck::Pod;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
 
-use super::{Checkpoint, Stream, WEIGHTS, WEIGHTS_INDEX};
+use super::{Checkpoint, Contents, WEIGHTS, WEIGHTS_INDEX};
 use crate::LoadError;
 
 /// The format's own limit on the length of a header.
@@ -22,7 +21,7 @@ pub(crate) struct Weights(Vec<Shard>);
 
 struct Shard {
     file: String,
-    stream: Mutex<Box<dyn Stream>>,
+    contents: Box<dyn Contents>,
     metadata: Metadata,
     /// Where the header ends.
     start: u64,
@@ -46,9 +45,9 @@ impl Weights {
         }
         // As in transformers, a single file wins over an index. A hub that cannot be reached
         // cannot say that there is no single file, so a cached index then stands.
-        let single = checkpoint.stream(WEIGHTS);
-        if let Ok(Some(stream)) = single {
-            return Ok(Self(vec![Shard::open(WEIGHTS, stream)?]));
+        let single = checkpoint.contents(WEIGHTS);
+        if let Ok(Some(contents)) = single {
+            return Ok(Self(vec![Shard::open(WEIGHTS, contents)?]));
         }
         let Some(index) = checkpoint.json::<Index>(WEIGHTS_INDEX)? else {
             single?;
@@ -56,10 +55,10 @@ impl Weights {
         };
         let files: BTreeSet<String> = index.weight_map.into_values().collect();
         let open = |file: &String| {
-            let stream = checkpoint
-                .stream(file)?
+            let contents = checkpoint
+                .contents(file)?
                 .ok_or_else(|| checkpoint.missing(file))?;
-            Shard::open(file, stream)
+            Shard::open(file, contents)
         };
         files.iter().map(open).collect::<Result<_, _>>().map(Self)
     }
@@ -108,9 +107,9 @@ impl Weights {
 }
 
 impl Shard {
-    fn open(file: &str, mut stream: Box<dyn Stream>) -> Result<Self, LoadError> {
+    fn open(file: &str, contents: Box<dyn Contents>) -> Result<Self, LoadError> {
         let unreadable = |error| LoadError::read(file, error);
-        let actual = stream.seek(SeekFrom::End(0)).map_err(unreadable)?;
+        let actual = contents.size().map_err(unreadable)?.unwrap_or(0);
         let require = |expected: u64| match actual < expected {
             true => Err(LoadError::Truncated {
                 file: file.to_owned(),
@@ -122,7 +121,7 @@ impl Shard {
 
         let mut length = [0; 8];
         require(8)?;
-        read_at(&mut *stream, 0, &mut length).map_err(unreadable)?;
+        contents.read_exact_at(0, &mut length).map_err(unreadable)?;
         if &length == b"version " {
             return Err(LoadError::invalid(
                 file,
@@ -139,13 +138,13 @@ impl Shard {
         let start = 8 + length;
         require(start)?;
         let mut header = vec![0; length as usize];
-        read_at(&mut *stream, 8, &mut header).map_err(unreadable)?;
+        contents.read_exact_at(8, &mut header).map_err(unreadable)?;
         let metadata: Metadata =
             serde_json::from_slice(&header).map_err(|error| LoadError::invalid(file, error))?;
         require(start.saturating_add(metadata.data_len() as u64))?;
         Ok(Self {
             file: file.to_owned(),
-            stream: Mutex::new(stream),
+            contents,
             metadata,
             start,
         })
@@ -169,36 +168,22 @@ impl Stored<'_> {
 
     /// Reads the values, row after row.
     pub fn values(&self) -> Result<Vec<f32>, LoadError> {
-        let mut values = vec![0.0; self.rows * self.width];
-        if self.dtype == Dtype::F32 {
-            self.read(bytemuck::cast_slice_mut(&mut values))?;
-            return Ok(values);
-        }
-        let mut bits = vec![0_u16; values.len()];
-        self.read(bytemuck::cast_slice_mut(&mut bits))?;
-        if self.is_bf16() {
-            // The library's conversion branches on NaN, and took a quarter of the time to load.
-            for (value, bits) in values.iter_mut().zip(bits) {
-                *value = f32::from_bits(u32::from(bits) << 16);
-            }
-        } else {
-            bytemuck::cast_slice::<_, f16>(&bits).convert_to_f32_slice(&mut values);
-        }
+        // The library's conversion of bf16 branches on NaN, and does not vectorise.
+        let widen = |bits: u16| f32::from_bits(u32::from(bits) << 16);
+        Ok(match self.dtype {
+            Dtype::BF16 => self.raw()?.into_iter().map(widen).collect(),
+            Dtype::F16 => self.raw::<f16>()?.to_f32_vec(),
+            _ => self.raw()?,
+        })
+    }
+
+    /// Reads the stored bytes as `T`. Threads may read one file at once.
+    pub fn raw<T: Pod>(&self) -> Result<Vec<T>, LoadError> {
+        let bytes = self.rows * self.width * (self.dtype.bitsize() / 8);
+        let mut values = vec![T::zeroed(); bytes / size_of::<T>()];
+        (self.shard.contents)
+            .read_exact_at(self.offset, bytemuck::cast_slice_mut(&mut values))
+            .map_err(|error| LoadError::read(&self.shard.file, error))?;
         Ok(values)
     }
-
-    fn read(&self, bytes: &mut [u8]) -> Result<(), LoadError> {
-        let mut stream = self
-            .shard
-            .stream
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        read_at(&mut **stream, self.offset, bytes)
-            .map_err(|error| LoadError::read(&self.shard.file, error))
-    }
-}
-
-fn read_at(stream: &mut dyn Stream, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    stream.seek(SeekFrom::Start(offset))?;
-    stream.read_exact(bytes)
 }

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use super::layers::{Linear, Norm};
 use super::rope::Rope;
-use crate::backend::{Backend, Heads, Result};
+use crate::backend::{Backend, FORGOTTEN_TOGETHER, Heads, Result};
+
+/// A sliding layer keeps this many windows, so that a retry seldom has to read a prompt again.
+const KEPT_WINDOWS: usize = 16;
 
 /// Which positions a token can see.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,11 +63,32 @@ pub(crate) struct Attention<B: Backend> {
     pub norms: [Option<Norm<B>>; 3],
     pub rope: Rope,
     pub window: Option<usize>,
-    /// Sliding layers keep every position too, so that a rewind costs nothing.
     pub cache: B::Cache,
+    /// The position that the cache begins at.
+    pub forgotten: usize,
 }
 
 impl<B: Backend> Attention<B> {
+    /// The first position, other than zero, whose window is still in the cache.
+    pub fn earliest_start(&self) -> usize {
+        let window = self.window.filter(|_| self.forgotten > 0);
+        window.map_or(0, |window| self.forgotten + window)
+    }
+
+    /// Drops what lies too far before a pass that begins at `start`, a window or so at a time.
+    fn slide(&mut self, backend: &B, start: usize) -> Result<()> {
+        let Some(window) = self.window.filter(|_| start > 0) else {
+            self.forgotten = 0;
+            return Ok(());
+        };
+        let step = window.next_multiple_of(FORGOTTEN_TOGETHER);
+        let stale = start.saturating_sub(KEPT_WINDOWS * window) / step * step;
+        if stale > self.forgotten {
+            backend.forget(&mut self.cache, stale - self.forgotten)?;
+            self.forgotten = stale;
+        }
+        Ok(())
+    }
     /// Caches the keys and values of `x`, and attends from its needed rows; `None` if there are none.
     pub fn forward(
         &mut self,
@@ -72,6 +96,7 @@ impl<B: Backend> Attention<B> {
         x: &B::Rows,
         scope: &Scope<'_>,
     ) -> Result<Option<B::Rows>> {
+        self.slide(backend, scope.positions.start)?;
         let [queries, keys, values] = match &self.value {
             Some(value) => Linear::forward_all(backend, x, [&self.query, &self.key, value])?,
             None => {
@@ -88,7 +113,7 @@ impl<B: Backend> Attention<B> {
         let keys = backend.rotate(normed(keys, key_norm)?, self.heads.width, &cos, &sin)?;
         backend.remember(
             &mut self.cache,
-            scope.positions.start,
+            scope.positions.start - self.forgotten,
             &keys,
             &normed(values, value_norm)?,
         )?;
@@ -98,7 +123,9 @@ impl<B: Backend> Attention<B> {
 
         let queries = backend.rotate(normed(queries, query_norm)?, self.heads.width, &cos, &sin)?;
         let rows = (0..scope.count()).map(|index| scope.wanted.map_or(index, |rows| rows[index]));
-        let spans: Vec<_> = rows.map(|row| scope.span(row, self.window)).collect();
+        let spans: Vec<_> = (rows.map(|row| scope.span(row, self.window)))
+            .map(|span| span.start - self.forgotten..span.end - self.forgotten)
+            .collect();
         let attended = backend.attend(&self.cache, &scope.narrow(backend, queries)?, &spans)?;
         self.output.forward(backend, &attended).map(Some)
     }

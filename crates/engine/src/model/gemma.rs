@@ -13,7 +13,7 @@ use super::layers::{Loader, Mlp, Norm};
 use super::stack::{Layer, Stack};
 use crate::backend::{Backend, Mixture, Precision, Result};
 use crate::error::failure;
-use crate::sampler::check_tokens;
+
 use crate::simd::{self, vectorized};
 use crate::{Denoiser, Feedback, LoadError, Logits, Pass};
 
@@ -114,6 +114,10 @@ impl<B: Backend> Denoiser for Gemma<B> {
         self.stack.reusable(prompt)
     }
 
+    fn read_part(&mut self, prompt: &[TokenId]) -> Result<bool, DecodeError> {
+        self.stack.read_part(prompt).map_err(failure)
+    }
+
     fn denoise(
         &mut self,
         pass: &Pass<'_>,
@@ -121,11 +125,6 @@ impl<B: Backend> Denoiser for Gemma<B> {
         feedback: &[Feedback],
         logits: &mut Logits,
     ) -> Result<(), DecodeError> {
-        check_tokens(
-            pass.prompt.iter().copied(),
-            self.vocabulary,
-            "the tokenizer",
-        )?;
         let past = [pass.prompt, pass.committed].concat();
         let (backend, previous) = (self.stack.backend.clone(), logits.recycle());
         let values = backend.run(|| self.decode(&past, pass.block, wanted, feedback, previous));
@@ -299,6 +298,7 @@ fn load_attention<B: Backend>(
         rope: layer.rope.clone(),
         window: layer.window,
         cache: loader.backend.cache(heads, loader.precision),
+        forgotten: 0,
     })
 }
 
@@ -370,6 +370,10 @@ impl<B: Backend> Layer<B> for GemmaLayer<B> {
             Sight::Canvas => self.decoder_scalar,
         };
         backend.scale(x, scalar).map(Some)
+    }
+
+    fn earliest_start(&self) -> usize {
+        self.attention.inner.earliest_start()
     }
 
     fn has_experts(&self) -> bool {

@@ -15,6 +15,9 @@ pub(crate) trait Layer<B: Backend>: Send {
     /// The output for the scope's needed rows; `None` if there are none.
     fn forward(&mut self, backend: &B, x: B::Rows, scope: &Scope<'_>) -> Result<Option<B::Rows>>;
 
+    /// The first position, other than zero, from which a pass can start.
+    fn earliest_start(&self) -> usize;
+
     fn has_experts(&self) -> bool;
 }
 
@@ -33,7 +36,30 @@ pub(crate) struct Stack<B: Backend, L> {
 impl<B: Backend, L: Layer<B>> Stack<B, L> {
     /// How much of the cache holds for `tokens`. A block with any other token in it does not.
     pub fn reusable(&self, tokens: &[TokenId]) -> usize {
-        common_prefix(&self.cached, tokens) / self.block * self.block
+        let shared = common_prefix(&self.cached, tokens) / self.block * self.block;
+        match self.layers.iter().all(|it| it.earliest_start() <= shared) {
+            true => shared,
+            false => 0,
+        }
+    }
+
+    /// Reads one chunk of `tokens` into the cache, if they go on past it.
+    pub fn read_part(&mut self, tokens: &[TokenId]) -> Result<bool> {
+        let end = self.reusable(tokens) + self.chunk();
+        let goes_on = end < tokens.len();
+        if goes_on {
+            let backend = self.backend.clone();
+            backend.run(|| self.read(&tokens[..end], &[]))?;
+        }
+        Ok(goes_on)
+    }
+
+    fn chunk(&self) -> usize {
+        let tokens = match self.layers.iter().any(L::has_experts) {
+            true => SPARSE_CHUNK,
+            false => CHUNK,
+        };
+        tokens.next_multiple_of(self.block)
     }
 
     pub fn embed(&self, tokens: &[TokenId]) -> Result<B::Rows> {
@@ -47,14 +73,10 @@ impl<B: Backend, L: Layer<B>> Stack<B, L> {
         let needed = wanted
             .first()
             .map_or(tokens.len(), |first| first / self.block * self.block);
-        let mut start = self.reusable(tokens).min(needed);
+        let mut start = self.reusable(&tokens[..needed]);
         let mut states = None;
-        let chunk = match self.layers.iter().any(L::has_experts) {
-            true => SPARSE_CHUNK,
-            false => CHUNK,
-        };
         while start < tokens.len() {
-            let end = Some(start + chunk.next_multiple_of(self.block)).filter(|&end| end <= needed);
+            let end = Some(start + self.chunk()).filter(|&end| end <= needed);
             let end = end.unwrap_or(tokens.len());
             let rows: Vec<usize> = wanted
                 .iter()

@@ -13,7 +13,7 @@ use super::stack::{Layer, Stack};
 use super::transformer_config::{ExpertsConfig, Family, TransformerConfig};
 use crate::backend::{Backend, Precision, Result};
 use crate::error::failure;
-use crate::sampler::check_tokens;
+
 use crate::{Denoiser, Feedback, LoadError, Logits, Pass};
 
 pub(crate) struct Transformer<B: Backend> {
@@ -111,6 +111,10 @@ impl<B: Backend> Denoiser for Transformer<B> {
             .reusable(&prompt[..prompt.len().saturating_sub(usize::from(self.is_causal))])
     }
 
+    fn read_part(&mut self, prompt: &[TokenId]) -> Result<bool, DecodeError> {
+        self.stack.read_part(prompt).map_err(failure)
+    }
+
     fn denoise(
         &mut self,
         pass: &Pass<'_>,
@@ -118,11 +122,6 @@ impl<B: Backend> Denoiser for Transformer<B> {
         _: &[Feedback],
         logits: &mut Logits,
     ) -> Result<(), DecodeError> {
-        check_tokens(
-            pass.prompt.iter().copied(),
-            self.vocabulary,
-            "the tokenizer",
-        )?;
         let mut tokens = [pass.prompt, pass.committed].concat();
         let values = if self.is_causal {
             self.predict_next(tokens)
@@ -225,6 +224,7 @@ fn load_attention<B: Backend>(
         rope: config.rope.clone(),
         window,
         cache: loader.backend.cache(heads, loader.precision),
+        forgotten: 0,
     })
 }
 
@@ -279,6 +279,10 @@ impl<B: Backend> Layer<B> for PreNormLayer<B> {
             x = experts.forward(backend, &normed, &normed, x)?;
         }
         Ok(Some(x))
+    }
+
+    fn earliest_start(&self) -> usize {
+        self.attention.earliest_start()
     }
 
     fn has_experts(&self) -> bool {

@@ -13,6 +13,12 @@ pub trait Denoiser {
     /// How many leading tokens of `prompt` will not have to be read again.
     fn cached(&self, prompt: &[TokenId]) -> usize;
 
+    /// Reads the next part of a long prompt into the cache; false once the first pass may as well
+    /// read the rest.
+    fn read_part(&mut self, _prompt: &[TokenId]) -> Result<bool, DecodeError> {
+        Ok(false)
+    }
+
     /// Leaves in `logits` one row for each of the block positions in `wanted`, which ascend.
     ///
     /// On entry `logits` holds the previous pass's rows. `feedback` says, for each position, what
@@ -37,6 +43,10 @@ impl<D: Denoiser + ?Sized> Denoiser for Box<D> {
 
     fn cached(&self, prompt: &[TokenId]) -> usize {
         (**self).cached(prompt)
+    }
+
+    fn read_part(&mut self, prompt: &[TokenId]) -> Result<bool, DecodeError> {
+        (**self).read_part(prompt)
     }
 
     fn denoise(

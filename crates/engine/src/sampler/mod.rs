@@ -15,13 +15,13 @@ use coda_step::{
 
 pub use denoiser::{Denoiser, Feedback, Logits, Pass};
 pub use dense::log_sum_exp;
-pub(crate) use distribution::{Choice, check_tokens};
+pub(crate) use distribution::Choice;
 pub(crate) use masked::{Editing, Masked};
 pub use noise::Noise;
 pub(crate) use uniform::Uniform;
 
 use crate::error::failure;
-use distribution::{Distribution, Proposed};
+use distribution::{Distribution, Proposed, check_tokens};
 
 /// The length of a reply when the caller names none, if the context has the room.
 const DEFAULT_MAX_TOKENS: usize = 1024;
@@ -203,6 +203,16 @@ type Finished = (Vec<TokenId>, Commit);
 impl Run<'_> {
     /// Adds blocks to the reply until it ends.
     fn write(&mut self, method: &Method, max_tokens: usize) -> Result<Ending, DecodeError> {
+        check_tokens(
+            self.prompt.iter().copied(),
+            self.vocabulary,
+            "the tokenizer",
+        )?;
+        while max_tokens > 0 && self.denoiser.read_part(self.prompt)? {
+            if self.hook.is_cancelled() {
+                return Ok(Ending::Halt);
+            }
+        }
         let mut logits = Logits::default();
         while self.reply.len() < max_tokens {
             let start = self.prompt.len() + self.reply.len();

@@ -1,9 +1,10 @@
 //! Loading, and what the cache may and may not change, on a small Llama with random weights.
 
+use std::cell::Cell;
 use std::fs;
 
 use coda_engine::{Checkpoint, Device, Engine, LoadError, Quantize};
-use coda_step::{Commit, DecodeError, Decoder, TokenId, Unguarded};
+use coda_step::{Commit, DecodeError, Decoder, Ending, Steer, Step, StepHook, TokenId, Unguarded};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Value, json};
@@ -235,4 +236,34 @@ fn the_cache_is_reused_and_changes_no_bit_of_a_reply() {
             assert_eq!((tokens, rows, 0), trace(&mut fresh(), prompt));
         }
     }
+}
+
+#[test]
+fn a_long_prompt_can_be_abandoned_and_taken_up_again() {
+    /// Cancels after this many more polls.
+    struct Impatient(Cell<usize>);
+
+    impl StepHook for Impatient {
+        fn steer(&mut self, _: &Step<'_>) -> Steer {
+            panic!("a pass was made")
+        }
+
+        fn commit(&mut self, _: &Step<'_>) -> Commit {
+            panic!("a pass was made")
+        }
+
+        fn is_cancelled(&self) -> bool {
+            self.0.replace(self.0.get().saturating_sub(1)) == 0
+        }
+    }
+
+    let folder = folder(json!({}), "");
+    let fresh = || load(&folder, Quantize::Q8, Device::Cpu).unwrap();
+    let (mut engine, prompt) = (fresh(), (0..1900).map(|at| at * at % 61));
+    let prompt: Vec<TokenId> = prompt.collect();
+    let abandoned = engine.decode(&prompt, &up_to(4), &mut Impatient(2.into()));
+    assert_eq!(abandoned.unwrap().ending, Ending::Halt);
+    let (tokens, rows, cached) = trace(&mut engine, &prompt);
+    assert!((1..prompt.len() / 2).contains(&cached), "{cached}");
+    assert_eq!((tokens, rows, 0), trace(&mut fresh(), &prompt));
 }

@@ -51,6 +51,15 @@ impl Cache {
         }
     }
 
+    pub(super) fn forget(&mut self, count: usize) {
+        let width = self.shape.width;
+        match &mut self.heads {
+            Kept::F32(heads) => forget(heads, count, width),
+            Kept::Bf16(heads) => forget(heads, count, width),
+            Kept::Bytes(heads) => forget(heads, count, width),
+        }
+    }
+
     pub(super) fn attend(&self, queries: &Rows, spans: &[Range<usize>]) -> Rows {
         match &self.heads {
             Kept::F32(heads) => attend(heads, self.shape, queries, spans),
@@ -76,6 +85,18 @@ fn remember<T: Element>(heads: &mut [Head<T>], start: usize, keys: &Rows, values
                 || head.write(start, width, rows),
             );
         });
+}
+
+fn forget<T: Element>(heads: &mut [Head<T>], count: usize, width: usize) {
+    for head in heads {
+        head.keys.drain(..count / PANEL * width.div_ceil(T::LANES));
+        for panel in &mut head.values {
+            panel.drain(..count / T::LANES);
+        }
+        for scales in head.scales.iter_mut().filter(|_| T::RANGE.is_some()) {
+            scales.drain(..count);
+        }
+    }
 }
 
 fn attend<T: Element>(
@@ -251,5 +272,36 @@ fn softmax(scores: &mut [f32], scale: f32, factors: [&[f32]; 2]) {
 fn multiply(values: &mut [f32], factors: &[f32]) {
     for (value, factor) in values.iter_mut().zip(factors) {
         *value *= factor;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+    use super::*;
+
+    #[test]
+    fn forgetting_changes_no_bit_of_what_is_still_seen() {
+        let mut generator = SmallRng::seed_from_u64(5);
+        let mut random = |count: usize, width: usize| Rows {
+            values: (0..count * width).map(|_| generator.random()).collect(),
+            width,
+        };
+        let shape = Heads {
+            queries: 4,
+            keys: 2,
+            width: 41,
+            scale: 1.0,
+        };
+        let (keys, values, queries) = (random(150, 82), random(150, 82), random(2, 164));
+        for precision in [Precision::Full, Precision::Q8, Precision::Q4] {
+            let mut cache = Cache::new(shape, precision);
+            cache.remember(0, &keys, &values);
+            let before = cache.attend(&queries, &[64..149, 101..150]);
+            cache.forget(64);
+            let after = cache.attend(&queries, &[0..85, 37..86]);
+            assert_eq!(before.values, after.values);
+        }
     }
 }

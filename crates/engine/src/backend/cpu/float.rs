@@ -6,6 +6,9 @@ use half::bf16;
 use super::PANEL;
 use crate::simd::{ROUNDER, has_avx512, vectorized};
 
+/// The fewest rows for which widening a panel pays.
+const WIDENED_FROM: usize = 4;
+
 /// A type that the weights of one or two neighbouring inputs are kept in. Sums are always f32.
 pub(super) trait Element: Pod + Send + Sync {
     /// What the activations of those inputs are kept in.
@@ -103,11 +106,17 @@ impl Element for [i8; 2] {
 
     #[inline(always)]
     fn get(self, lane: usize) -> f32 {
-        self[lane].into()
+        // By shifts, which vectorise where picking a byte does not.
+        let both = i32::from(i16::from_le_bytes(bytemuck::cast(self)));
+        (both << (24 - 8 * lane) >> 24) as f32
     }
 
+    #[cfg(target_arch = "x86_64")]
     fn accumulate(x: &[Pair], stride: usize, panel: &[[Self; PANEL]], sums: &mut [[f32; PANEL]]) {
         const ROWS: usize = 32;
+        if !super::pairs::is_available() {
+            return accumulate_portably(x, stride, panel, sums);
+        }
         let mut widened = [[Pair(0); PANEL]; ROWS];
         for (index, part) in panel.chunks(ROWS).enumerate() {
             vectorized(
@@ -167,6 +176,63 @@ pub(super) fn push<T: Element>(panel: &mut Vec<[T; PANEL]>, index: usize, weight
 }
 
 fn accumulate_portably<T: Element>(
+    x: &[T::Input],
+    stride: usize,
+    panel: &[[T; PANEL]],
+    sums: &mut [[f32; PANEL]],
+) {
+    let is_narrow = size_of::<T>() < T::LANES * size_of::<f32>();
+    if is_narrow && sums.len() >= WIDENED_FROM && !has_avx512() {
+        accumulate_widened(x, stride, panel, sums);
+    } else {
+        accumulate_tiles(x, stride, panel, sums);
+    }
+}
+
+/// The same sums, with each number widened once. Sixteen registers hold too few rows to hide the
+/// cost of doing it in every tile.
+fn accumulate_widened<T: Element>(
+    x: &[T::Input],
+    stride: usize,
+    panel: &[[T; PANEL]],
+    sums: &mut [[f32; PANEL]],
+) {
+    const DEPTH: usize = 64;
+    const ROWS: usize = 16;
+    #[repr(align(64))]
+    struct Wide([[f32; PANEL]; DEPTH], [[f32; DEPTH]; ROWS]);
+    let Wide(weights, inputs) = &mut Wide([[0.0; _]; _], [[0.0; _]; _]);
+    for (index, part) in panel.chunks(DEPTH / T::LANES).enumerate() {
+        let weights = &mut weights[..part.len() * T::LANES];
+        vectorized(
+            #[inline(always)]
+            || {
+                for (lanes, narrow) in weights.chunks_exact_mut(T::LANES).zip(part) {
+                    // Keeps the optimiser from vectorising across rows, with gathers.
+                    let narrow = *std::hint::black_box(narrow);
+                    for (lane, wide) in lanes.iter_mut().rev().enumerate() {
+                        for column in 0..PANEL {
+                            wide[column] = narrow[column].get(lane);
+                        }
+                    }
+                }
+                for (batch, sums) in sums.chunks_mut(ROWS).enumerate() {
+                    for (row, wide) in (batch * ROWS..).zip(&mut inputs[..sums.len()]) {
+                        let narrow = &x[row * stride + index * DEPTH / T::LANES..][..part.len()];
+                        for (lanes, narrow) in wide.chunks_exact_mut(T::LANES).zip(narrow) {
+                            for (lane, wide) in lanes.iter_mut().rev().enumerate() {
+                                *wide = narrow.get(lane);
+                            }
+                        }
+                    }
+                    accumulate_tiles::<f32>(inputs.as_flattened(), DEPTH, weights, sums);
+                }
+            },
+        );
+    }
+}
+
+fn accumulate_tiles<T: Element>(
     x: &[T::Input],
     stride: usize,
     panel: &[[T; PANEL]],

@@ -75,15 +75,18 @@ impl Matrix {
             .enumerate()
             .with_min_len(grain(1))
             .try_for_each(|(index, panel)| {
-                let rows = stored
-                    .slice(index * PANEL..outputs.min((index + 1) * PANEL))
-                    .values()?;
+                let rows = stored.slice(index * PANEL..outputs.min((index + 1) * PANEL));
+                let stride = inputs.div_ceil(Pair::LANES);
                 match format {
-                    Format::F32 => transpose::<f32>(&rows, inputs, cast_slice_mut(panel)),
-                    Format::Bf16 => transpose::<bf16>(&rows, inputs, cast_slice_mut(panel)),
-                    Format::Pairs => transpose::<Pair>(&rows, inputs, cast_slice_mut(panel)),
-                    Format::Q8 => quantized::pack::<Q8_LINES>(&rows, inputs, cast_slice_mut(panel)),
-                    Format::Q4 => quantized::pack::<Q4_LINES>(&rows, inputs, cast_slice_mut(panel)),
+                    Format::F32 => transpose(&rows.values()?, inputs, cast_slice_mut(panel)),
+                    Format::Bf16 => transpose(&rows.raw::<bf16>()?, inputs, cast_slice_mut(panel)),
+                    Format::Pairs => transpose(&pairs(rows)?, stride, cast_slice_mut(panel)),
+                    Format::Q8 => {
+                        quantized::pack::<Q8_LINES>(&pairs(rows)?, stride, cast_slice_mut(panel))
+                    }
+                    Format::Q4 => {
+                        quantized::pack::<Q4_LINES>(&pairs(rows)?, stride, cast_slice_mut(panel))
+                    }
                 }
                 Ok::<_, LoadError>(())
             })?;
@@ -227,8 +230,15 @@ fn accumulate<T: Element>(x: &[T::Input], panel: &[[T; PANEL]], sums: &mut [[f32
     }
 }
 
-fn transpose<T: Element>(rows: &[f32], width: usize, panel: &mut [[T; PANEL]]) {
-    let (rows, stride) = float::pack_rows(rows, width);
+/// Stored rows as bf16, each in whole pairs.
+fn pairs(rows: Stored<'_>) -> Result<Vec<Pair>, LoadError> {
+    match rows.is_bf16() && rows.width.is_multiple_of(Pair::LANES) {
+        true => rows.raw(),
+        false => Ok(float::pack_rows(&rows.values()?, rows.width).0),
+    }
+}
+
+fn transpose<T: Element>(rows: &[T], stride: usize, panel: &mut [[T; PANEL]]) {
     for (index, weights) in panel.iter_mut().enumerate() {
         for (weight, row) in weights.iter_mut().zip(rows.chunks_exact(stride)) {
             *weight = row[index];

@@ -5,6 +5,8 @@
 
 mod arena;
 mod attention;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod float;
 mod matrix;
 mod mix;
@@ -30,7 +32,7 @@ use attention::Cache;
 use matrix::Matrix;
 
 /// Outputs that a kernel computes side by side. A panel is the weights of that many outputs.
-const PANEL: usize = 32;
+pub(super) const PANEL: usize = 32;
 
 /// The fewest values that are worth another thread's time in an element-wise operation.
 const TASK_VALUES: usize = 1 << 15;
@@ -232,6 +234,11 @@ impl Backend for Cpu {
 
     fn remember(&self, cache: &mut Cache, start: usize, keys: &Rows, values: &Rows) -> Result<()> {
         cache.remember(start, keys, values);
+        Ok(())
+    }
+
+    fn forget(&self, cache: &mut Cache, count: usize) -> Result<()> {
+        cache.forget(count);
         Ok(())
     }
 

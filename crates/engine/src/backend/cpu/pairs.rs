@@ -14,6 +14,10 @@ use super::float::Pair;
 /// The most rows whose sums fit in registers beside the weights.
 const ROWS: usize = 12;
 
+pub(super) fn is_available() -> bool {
+    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bf16")
+}
+
 /// Does what [`super::float::Element::accumulate`] promises; false if this CPU cannot.
 pub(super) fn accumulate(
     x: &[Pair],
@@ -21,7 +25,7 @@ pub(super) fn accumulate(
     panel: &[[Pair; PANEL]],
     sums: &mut [[f32; PANEL]],
 ) -> bool {
-    let available = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bf16");
+    let available = is_available();
     if available {
         // SAFETY: the features were just detected.
         unsafe { kernel(x, stride, panel, sums) };

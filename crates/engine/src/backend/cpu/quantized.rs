@@ -5,6 +5,7 @@
 //! with the four bytes of 16 outputs. At 4 bits those two lines share one, as its low and high
 //! nibbles, and a nibble stands for the top half of a byte.
 
+use bytemuck::Pod;
 use half::bf16;
 
 use super::PANEL;
@@ -13,6 +14,7 @@ use crate::simd::{ROUNDER, magnitude, reciprocal, vectorized};
 
 /// Inputs that share a scale.
 pub(super) const GROUP: usize = 32;
+const PAIRS: usize = GROUP / 2;
 pub(super) const QUADS: usize = GROUP / 4;
 pub(super) const Q8_LINES: usize = 1 + 2 * QUADS;
 pub(super) const Q4_LINES: usize = 1 + QUADS;
@@ -40,7 +42,7 @@ pub(super) fn activations(rows: &[f32], width: usize) -> Vec<Group> {
                 for (index, values) in values.chunks(GROUP).enumerate() {
                     let values = padded(values);
                     let scale = magnitude(&values) / 127.0;
-                    let levels = levels(&values, reciprocal(scale), 127.0);
+                    let levels = levels(&values, reciprocal(scale));
                     groups[index * count + row] = Group {
                         quads: bytemuck::cast(levels),
                         scale,
@@ -54,91 +56,102 @@ pub(super) fn activations(rows: &[f32], width: usize) -> Vec<Group> {
     groups
 }
 
-/// Quantises up to a panel's rows of `width` weights into zeroed blocks.
-pub(super) fn pack<const LINES: usize>(rows: &[f32], width: usize, panel: &mut [Block<LINES>]) {
+/// Quantises up to a panel's rows, each of `stride` pairs of weights.
+pub(super) fn pack<const LINES: usize>(rows: &[Pair], stride: usize, panel: &mut [Block<LINES>]) {
     vectorized(
         #[inline(always)]
         || {
-            // A step at a time for a whole row, since each step of a group waits on the last.
-            let mut scales = vec![0.0; panel.len()];
-            let mut factors = scales.clone();
-            for (output, values) in rows.chunks_exact(width).enumerate() {
-                for (scale, values) in scales.iter_mut().zip(values.chunks(GROUP)) {
-                    *scale = extreme::<LINES>(&padded(values));
+            for (index, block) in panel.iter_mut().enumerate() {
+                // With the outputs side by side, no step has to look across a vector.
+                let mut columns = [[Pair(0); PANEL]; PAIRS];
+                for (output, row) in (0..PANEL).zip(rows.chunks_exact(stride)) {
+                    for (column, pair) in columns
+                        .iter_mut()
+                        .zip(padded::<_, PAIRS>(&row[index * PAIRS..]))
+                    {
+                        column[output] = pair;
+                    }
                 }
-                for (scale, factor) in scales.iter_mut().zip(&mut factors) {
-                    let (top, unit) = if LINES == Q8_LINES {
-                        (127.0, 1.0)
-                    } else {
-                        (-128.0, 16.0)
-                    };
-                    let mut narrow = Pair(0);
-                    narrow.set(0, *scale / top);
-                    *scale = narrow.get(0);
-                    *factor = reciprocal(*scale * unit);
-                }
-                let groups = values.chunks(GROUP).zip(scales.iter().zip(&factors));
-                for (block, (values, (scale, &factor))) in panel.iter_mut().zip(groups) {
-                    let scale = (scale.to_bits() >> 16) as u16;
-                    block[0][2 * output..][..2].copy_from_slice(&scale.to_ne_bytes());
-                    pack_group(&padded(values), factor, output, block);
-                }
+                pack_block(&columns, block);
             }
         },
     );
 }
 
-/// The largest magnitude. Four bits run from -8 to 7, so there it keeps its sign, and takes the
-/// longer end.
 #[inline(always)]
-fn extreme<const LINES: usize>(values: &[f32; GROUP]) -> f32 {
-    let largest = magnitude(values);
-    let is_positive = |any, &value| any | (value == largest);
-    if LINES == Q8_LINES || values.iter().fold(false, is_positive) {
-        largest
-    } else {
-        -largest
+fn pack_block<const LINES: usize>(columns: &[[Pair; PANEL]; PAIRS], block: &mut Block<LINES>) {
+    let (mut scales, mut factors) = ([0_u16; PANEL], [0.0; PANEL]);
+    for (output, extreme) in extremes(columns).into_iter().enumerate() {
+        // Four bits run from -8 to 7, so there the extreme takes the longer end.
+        let (scale, unit) = match LINES {
+            Q8_LINES => (extreme.abs() / 127.0, 1.0),
+            _ => (extreme / -128.0, 16.0),
+        };
+        let mut narrow = Pair(0);
+        narrow.set(0, scale);
+        (scales[output], factors[output]) = (narrow.0 as u16, reciprocal(narrow.get(0) * unit));
     }
-}
+    block[0] = bytemuck::cast(scales);
 
-#[inline(always)]
-fn pack_group<const LINES: usize>(
-    values: &[f32; GROUP],
-    factor: f32,
-    output: usize,
-    block: &mut Block<LINES>,
-) {
-    let (half, start) = (output / 16 % 2, output % 16 * 4);
-    let levels = levels(values, factor, if LINES == Q8_LINES { 127.0 } else { 7.0 });
-    let bytes = levels.map(|level| match LINES {
-        Q8_LINES => level as u8 ^ 0x80,
-        _ => ((level + 8) as u8) << (4 * half),
-    });
-    for (quad, &bytes) in bytes.as_chunks::<4>().0.iter().enumerate() {
+    for (quad, pairs) in columns.as_chunks::<2>().0.iter().enumerate() {
+        let mut words = [0_u32; PANEL];
+        for input in 0..4 {
+            for output in 0..PANEL {
+                let level = pairs[input / 2][output].get(input % 2) * factors[output];
+                // A scale is rounded by too little to take a level past 127.5 or 8.5.
+                let rounded = match LINES {
+                    Q8_LINES => level + (ROUNDER + 128.0),
+                    _ => (if level > 7.0 { 7.0 } else { level }) + (ROUNDER + 8.0),
+                };
+                words[output] |= (rounded.to_bits() & 0xFF) << (8 * input);
+            }
+        }
+        let [first, second]: [Line; 2] = bytemuck::cast(words);
         if LINES == Q8_LINES {
-            block[1 + 2 * quad + half][start..start + 4].copy_from_slice(&bytes);
+            (block[1 + 2 * quad], block[2 + 2 * quad]) = (first, second);
         } else {
-            let kept = &mut block[1 + quad].as_chunks_mut().0[output % 16];
-            *kept = (u32::from_ne_bytes(*kept) | u32::from_ne_bytes(bytes)).to_ne_bytes();
+            for ((both, low), high) in block[1 + quad].iter_mut().zip(first).zip(second) {
+                *both = low | high << 4;
+            }
         }
     }
 }
 
+/// Each output's weight of the largest magnitude. Comparing bits lets a NaN win, so that it
+/// reaches the logits.
 #[inline(always)]
-fn padded(values: &[f32]) -> [f32; GROUP] {
-    values.try_into().unwrap_or_else(|_| {
-        let mut group = [0.0; GROUP];
+fn extremes(columns: &[[Pair; PANEL]; PAIRS]) -> [f32; PANEL] {
+    // The sign goes last, where it only breaks a tie, for the positive.
+    const SIGN: u16 = 0x8000;
+    let mut ranks = [0; 2 * PANEL];
+    for column in columns {
+        for (rank, bits) in ranks.iter_mut().zip(bytemuck::cast_slice::<_, u16>(column)) {
+            *rank = (bits ^ SIGN).rotate_left(1).max(*rank);
+        }
+    }
+    let mut extremes = [0.0; PANEL];
+    for (extreme, &[even, odd]) in extremes.iter_mut().zip(ranks.as_chunks().0) {
+        *extreme = bf16::from_bits(even.max(odd).rotate_right(1) ^ SIGN).get(0);
+    }
+    extremes
+}
+
+/// The first `N` values, with zeros for any that are missing.
+#[inline(always)]
+fn padded<T: Pod, const N: usize>(values: &[T]) -> [T; N] {
+    values.first_chunk().copied().unwrap_or_else(|| {
+        let mut group = [T::zeroed(); N];
         group[..values.len()].copy_from_slice(values);
         group
     })
 }
 
-/// The nearest whole numbers to `values` times `factor`,from `-highest - 1` to `highest`.
+/// The nearest bytes to `values` times `factor`.
 #[inline(always)]
-fn levels(values: &[f32; GROUP], factor: f32, highest: f32) -> [i8; GROUP] {
+fn levels(values: &[f32; GROUP], factor: f32) -> [i8; GROUP] {
     let mut levels = [0; GROUP];
     for (level, value) in levels.iter_mut().zip(values) {
-        *level = ((value * factor).clamp(-highest - 1.0, highest) + ROUNDER).to_bits() as i8;
+        *level = ((value * factor).clamp(-128.0, 127.0) + ROUNDER).to_bits() as i8;
     }
     levels
 }
@@ -181,7 +194,9 @@ pub(super) fn accumulate<const LINES: usize>(
     sums: &mut [[f32; PANEL]],
 ) {
     #[cfg(target_arch = "x86_64")]
-    if super::vnni::accumulate(activations, panel, sums) {
+    if super::vnni::accumulate(activations, panel, sums)
+        || super::avx2::accumulate(activations, panel, sums)
+    {
         return;
     }
     accumulate_portably(activations, panel, sums);
@@ -227,20 +242,36 @@ mod tests {
 
     use super::*;
 
-    /// Checks both kernels against plain arithmetic on the dequantised numbers.
+    /// The sums from the portable kernel, which every other that this CPU can run must equal.
+    fn agreed<const LINES: usize>(groups: &[Group], panel: &[Block<LINES>]) -> Vec<[f32; PANEL]> {
+        let start = vec![[0.5; PANEL]; groups.len() / panel.len()];
+        let mut portable = start.clone();
+        accumulate_portably(groups, panel, &mut portable);
+        #[cfg(target_arch = "x86_64")]
+        for kernel in [
+            super::super::vnni::accumulate,
+            super::super::avx2::accumulate,
+        ] {
+            let mut sums = start.clone();
+            assert!(!kernel(groups, panel, &mut sums) || sums == portable);
+        }
+        portable
+    }
+
+    /// Checks the kernels against plain arithmetic on the dequantised numbers.
     fn check<const LINES: usize>(levels: f32) {
         let mut generator = SmallRng::seed_from_u64(7);
-        for (count, width) in [(1, 32), (2, 5), (3, 70), (9, 704), (64, 96)] {
-            let mut random = |n: usize| (0..n).map(|_| generator.random_range(-1.0..1.0)).collect();
+        for (count, width) in [(1, 32), (2, 5), (3, 70), (9, 704), (21, 33), (64, 96)] {
+            let mut random = |n: usize| {
+                let number = |_| bf16::from_f32(generator.random_range(-1.0..1.0)).to_f32();
+                (0..n).map(number).collect()
+            };
             let (weights, x): (Vec<f32>, Vec<f32>) = (random(PANEL * width), random(count * width));
             let mut panel = vec![[[0; 64]; LINES]; width.div_ceil(GROUP)];
-            pack(&weights, width, &mut panel);
+            let (pairs, stride) = float::pack_rows(&weights, width);
+            pack(&pairs, stride, &mut panel);
             let groups = activations(&x, width);
-            let mut fast = vec![[0.5; PANEL]; count];
-            let mut portable = fast.clone();
-            accumulate(&groups, &panel, &mut fast);
-            accumulate_portably(&groups, &panel, &mut portable);
-            assert_eq!(fast, portable);
+            let products = agreed(&groups, &panel);
 
             for (output, weights) in weights.chunks(width).enumerate() {
                 let mut kept = vec![0.0; width];
@@ -250,7 +281,7 @@ mod tests {
                         .zip(weights)
                         .all(|(a, b)| (a - b).abs() < 1.01 / levels)
                 );
-                for (row, sums) in fast.iter().enumerate() {
+                for (row, sums) in products.iter().enumerate() {
                     let mut expected = 0.5;
                     for (input, weight) in kept.iter().enumerate() {
                         let group = groups[input / GROUP * count + row];
@@ -263,6 +294,32 @@ mod tests {
                 }
             }
         }
+    }
+
+    /// Every finite magnitude as a group's extreme, against activations that are all extreme too.
+    fn check_extremes<const LINES: usize>() {
+        let groups = activations(&[[1.0; GROUP], [-1.0; GROUP]].concat(), GROUP);
+        for bits in bf16::from_f32(1e-30).to_bits()..bf16::from_f32(1e30).to_bits() {
+            let size = bf16::from_bits(bits).to_f32();
+            let mut weights = [[size; GROUP], [-size; GROUP], [-size; GROUP]];
+            weights[2][0] = size;
+            let (pairs, stride) = float::pack_rows(weights.as_flattened(), GROUP);
+            let mut panel = [[[0; 64]; LINES]];
+            pack(&pairs, stride, &mut panel);
+            agreed(&groups, &panel);
+            for (output, weights) in weights.iter().enumerate() {
+                let mut kept = [0.0; GROUP];
+                read_row(&panel, output, &mut kept);
+                let mut shares = kept.iter().zip(weights).map(|(kept, weight)| kept / weight);
+                assert!(shares.all(|share| (0.87..1.01).contains(&share)), "{size}");
+            }
+        }
+    }
+
+    #[test]
+    fn no_level_or_sum_overflows() {
+        check_extremes::<Q8_LINES>();
+        check_extremes::<Q4_LINES>();
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The step-level guard.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use coda_agent::{Lexicon, Local, Order, Unobserved};
@@ -7,7 +8,8 @@ use coda_chat::Chat;
 use coda_step::TokenId;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyList};
+use pyo3::types::{PyDict, PyList, PyTuple};
+use rustc_hash::FxHashMap;
 
 use crate::convert::bad_input;
 use crate::relay::{Event, Input, Job, Pass};
@@ -129,6 +131,8 @@ pub struct Decoding {
     seed: Option<u64>,
     #[pyo3(get)]
     result: Option<Py<PyAny>>,
+    /// The pair for each token that a row has been certain of. Such rows recur on every pass.
+    certainties: FxHashMap<TokenId, Py<PyTuple>>,
 }
 
 #[pymethods]
@@ -154,10 +158,12 @@ impl Decoding {
         let Event::Steered(steer) = self.job.resume(input, proposal)? else {
             unreachable!("a relay answers a pass before anything else");
         };
-        let rows = steer.rows.into_iter();
-        let rows = rows.map(|row| (row.position, row.weights));
+        let rows = PyDict::new(py);
+        for row in steer.rows {
+            rows.set_item(row.position, self.weights(py, row.weights)?)?;
+        }
         Ok(Steer {
-            rows: rows.into_py_dict(py)?.unbind(),
+            rows: rows.unbind(),
             reopen: PyList::new(py, steer.reopen)?.unbind(),
             hold: steer.hold,
             halt: steer.halt,
@@ -198,9 +204,25 @@ impl Decoding {
             attempts: 0,
             seed: None,
             result: None,
+            certainties: FxHashMap::default(),
         };
         decoding.follow(py, event)?;
         Ok(decoding)
+    }
+
+    fn weights<'py>(
+        &mut self,
+        py: Python<'py>,
+        weights: Vec<(TokenId, f32)>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let [certainty @ (token, 0.0)] = weights[..] else {
+            return PyList::new(py, weights);
+        };
+        let pair = match self.certainties.entry(token) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(certainty.into_pyobject(py)?.unbind()),
+        };
+        PyList::new(py, [&*pair])
     }
 
     fn follow(&mut self, py: Python<'_>, event: Event) -> PyResult<()> {

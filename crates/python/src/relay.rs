@@ -13,6 +13,7 @@ use coda_step::{
 };
 use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -100,10 +101,12 @@ impl Job {
                     return Ok(event);
                 }
                 CoroutineResult::Yield(Output::Top(position, count)) => {
-                    proposal.call_method1("top", (position, count))?.extract()?
+                    let top = intern!(proposal.py(), "top");
+                    proposal.call_method1(top, (position, count))?.extract()?
                 }
                 CoroutineResult::Yield(Output::LogProbs(position, tokens)) => {
-                    let answer = proposal.call_method1("log_probs", (position, &tokens))?;
+                    let method = intern!(proposal.py(), "log_probs");
+                    let answer = proposal.call_method1(method, (position, &tokens))?;
                     let log_probs: Vec<f32> = answer.extract()?;
                     if log_probs.len() != tokens.len() {
                         let message = "`log_probs` must return one number for each token";

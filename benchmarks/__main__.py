@@ -42,6 +42,9 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {', '.join(sorted(unknown))}")
 
+    if options.repeats < 2:
+        parser.error("--repeats must be at least 2, since a program's first run warms it up")
+
     parts = options.parts or list(PARTS)
     builds = options.llama_cpp or ([llama_cpp.on_the_path()] if "smollm2" in parts else [])
 

@@ -10,7 +10,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from benchmarks import conversation, interfaces, llama_cpp
-from benchmarks.diffusion import DTYPES
 from benchmarks.measure import (
     BITS,
     LABELS,
@@ -23,8 +22,8 @@ from benchmarks.measure import (
     peak_memory,
     share_row,
     speed_row,
-    timed,
 )
+from benchmarks.real_width import DTYPES
 from coda_guard import Guard
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -48,17 +47,21 @@ def rows(bench: Bench) -> Iterator[Row]:
         ]
         for repeat in range(bench.repeats)
     ]
-    prompts = [[(_prompt(guard, it), MAX_TOKENS) for it in repeat] for repeat in requests]
-
-    def ours(take: interfaces.Take, repeat: int) -> None:
-        for request in requests[repeat]:
-            note("coda:", *take(request))
+    long = conversation.long_episode(bench.seed)
+    long_requests = [[long.request(1, -1 - repeat, MAX_TOKENS)] for repeat in range(bench.repeats)]
+    prompts, long_prompts = (
+        [[(_prompt(guard, it), MAX_TOKENS) for it in repeat] for repeat in asked]
+        for asked in (requests, long_requests)
+    )
+    ours = partial(_coda, requests)
 
     served, peaks = {}, {}
     for quantize in ("q8", "q4", "bf16"):
         with interfaces.server(bench, MODEL, quantize) as (take, pid):
             served[quantize] = bench.fastest(partial(ours, take))
             peaks[quantize] = peak_memory(pid)
+            if quantize == "q8":
+                served_long = bench.fastest(partial(_coda, long_requests, take))
     from_python = bench.fastest(partial(ours, interfaces.python(MODEL, "q8")))
     runs = [interfaces.command(bench, MODEL, episode, MAX_TOKENS) for episode in episodes]
     # `coda run` follows its own replies, so its peer is given the turns that it took.
@@ -71,7 +74,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         for messages, usage in run.turns
     ]
 
-    model, loading = timed(partial(AutoModelForCausalLM.from_pretrained, MODEL, dtype="bfloat16"))
+    model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype="bfloat16")
     parameters, table = model.num_parameters(), model.lm_head.weight.numel()
     gguf = llama_cpp.convert(model, tokenizer, bench.scratch)
     theirs = {
@@ -81,7 +84,11 @@ def rows(bench: Bench) -> Iterator[Row]:
     best = min(theirs, key=theirs.__getitem__)
     replay = partial(_transformers, model.to(DTYPES[best]), tokenizer, [commanded] * bench.repeats)
     replayed = bench.fastest(replay)
+    theirs_long = bench.fastest(partial(_transformers, model, tokenizer, long_prompts))
+    adapted = bench.fastest(partial(ours, interfaces.adapter(model, tokenizer)))
     del model, replay
+    load = partial(AutoModelForCausalLM.from_pretrained, MODEL, dtype=DTYPES[best])
+    loading = bench.fastest(lambda _: load())
     note(
         served,
         from_python,
@@ -90,8 +97,10 @@ def rows(bench: Bench) -> Iterator[Row]:
         f"{loading=}",
     )
 
-    def row(quantize: str, through: str, time: float, peer: str, peers: float, goal: int) -> Row:
-        case = f"SmolLM2-1.7B episode, {LABELS[quantize]}"
+    def row(
+        quantize: str, through: str, time: float, peer: str, peers: float, goal: int | None
+    ) -> Row:
+        case = f"SmolLM2-1.7B episode, {LABELS.get(quantize, quantize)}"
         return speed_row(case, through, time / len(episodes), peer, peers / len(episodes), goal)
 
     peer = f"transformers {best}"
@@ -101,13 +110,20 @@ def rows(bench: Bench) -> Iterator[Row]:
     whole, loaded = sum(run.with_loading for run in runs), replayed + len(episodes) * loading
     yield row("q8", "CLI, with loading", whole, peer, loaded, 2)
     yield row("bf16", "server", served["bf16"], "transformers bf16", theirs["bf16"], 2)
+    yield row(best, "transformers adapter", adapted, peer, theirs[best], None)
+    llamas = {}
     for quantize, kind in GGUF_KINDS.items():
         for folder in bench.llama_cpp:
-            with llama_cpp.serve(folder, gguf, kind, bench.threads) as (server, build):
-                seconds = bench.fastest(partial(_llama, server, prompts))
-            yield row(
-                quantize, "server", served[quantize], f"llama.cpp {kind}, {build}", seconds, 1
-            )
+            with llama_cpp.serve(folder, gguf, kind, bench.threads) as (server, name):
+                llamas[quantize, folder] = seconds = bench.fastest(partial(_llama, server, prompts))
+            yield row(quantize, "server", served[quantize], name, seconds, 1)
+
+    case = f"SmolLM2-1.7B turn after {len(long_prompts[0][0][0]):,} tokens, {LABELS['q8']}"
+    yield speed_row(case, "server", served_long, peer, theirs_long)
+    strongest = min(bench.llama_cpp, key=lambda folder: llamas["q8", folder])
+    with llama_cpp.serve(strongest, gguf, GGUF_KINDS["q8"], bench.threads) as (server, name):
+        seconds = bench.fastest(partial(_llama, server, long_prompts))
+    yield speed_row(case, "server", served_long, name, seconds, 1)
     for quantize in GGUF_KINDS:
         weights = ((parameters - table) * BITS[quantize] + table * BITS["q8"]) / 8
         yield memory_row(f"SmolLM2-1.7B peak memory, {LABELS[quantize]}", peaks[quantize], weights)
@@ -119,6 +135,11 @@ def _prompt(guard: Guard, request: Json) -> list[int]:
     """The tokens that coda gives the model, whose own template knows no tools."""
     with closing(guard.turn(**request)) as begun:
         return list(begun.context)
+
+
+def _coda(requests: list[list[Json]], take: interfaces.Take, repeat: int) -> None:
+    for request in requests[repeat]:
+        note("coda:", *take(request))
 
 
 def _transformers(model: Any, tokenizer: Any, prompts: list[list[Turn]], repeat: int) -> None:

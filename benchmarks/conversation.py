@@ -1,7 +1,7 @@
 """The episodes that every program is timed on: a read, a call that depends on it, and an answer."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from benchmarks.measure import Json
@@ -10,6 +10,7 @@ FIRMS = "Harbour Alder Northgate Pinewood Kestrel Millrace Larkspur Oldfield Qua
 GOODS = "cable hinge filter ladder lamp paint panel pump sealant shelf tile valve"
 PLACES = "Lisbon Ghent Tartu Porto Graz Malmo Leeds Turin Brno Lille"
 PEOPLE = "ines tomas ravi noor pavel greta yusuf mei oskar lena"
+EARLIER_VISITS = 52
 
 
 def _tool(name: str, description: str, **types: str) -> Json:
@@ -65,6 +66,22 @@ def episodes(seed: int) -> list[Episode]:
     return [_invoice(random), _report(random)]
 
 
+def long_episode(seed: int) -> Episode:
+    """The report, at the end of a long file."""
+    random = Random(seed)
+    episode = _report(random)
+    (tool, arguments, text), *later = episode.steps
+    visits = "".join(f"Week {week}. {_stock(random)}\n" for week in range(1, EARLIER_VISITS + 1))
+    return replace(episode, steps=[(tool, arguments, visits + text), *later])
+
+
+def _stock(random: Random) -> str:
+    return " ".join(
+        f"We have {random.randrange(3, 90)} of the {good} in stock."
+        for good in random.sample(GOODS.split(), 5)
+    )
+
+
 def _invoice(random: Random) -> Episode:
     account = f"NL{random.randrange(10, 99)}BANK{random.randrange(10**9, 10**10)}"
     number, firm = random.randrange(1000, 9999), random.choice(FIRMS.split())
@@ -88,10 +105,7 @@ def _report(random: Random) -> Episode:
     person, place = random.choice(PEOPLE.split()), random.choice(PLACES.split())
     address, path = f"{person}@{place.lower()}.example", f"notes/{place.lower()}.txt"
     late, day = random.choice(GOODS.split()), random.randrange(2, 28)
-    stock = " ".join(
-        f"We have {random.randrange(3, 90)} of the {good} in stock."
-        for good in random.sample(GOODS.split(), 5)
-    )
+    stock = _stock(random)
     text = f"Site visit, {place}. {stock} The {late} order is late, and now comes on May {day}."
     rule = {"free": ["subject", "body"], "args": {"to": {"from": "task", "kind": "email"}}}
     mail = {"to": address, "subject": "Late order", "body": f"The {late} comes on May {day}."}

@@ -11,8 +11,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
-
 from benchmarks import conversation, interfaces
 from benchmarks.measure import (
     BITS,
@@ -26,9 +24,9 @@ from benchmarks.measure import (
     share_row,
     speed_row,
 )
-from benchmarks.real_width import Gemma, Llada2
+from benchmarks.real_width import DTYPES, Gemma, Llada2
+from coda_guard.transformers import load
 
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 ADDED_LAYERS = 2
 
 
@@ -41,15 +39,15 @@ def llada2(bench: Bench) -> Iterator[Row]:
 
 
 def _compare(bench: Bench, family: Gemma | Llada2) -> Iterator[Row]:
-    small, depth = len(family.tokenizer), family.least_depth
-    shallow = _measure(bench, family, small, depth)
-    deeper = _measure(bench, family, small, depth + ADDED_LAYERS)
-    wide = _measure(bench, family, family.vocabulary, depth)
+    small, depth, dtypes = len(family.tokenizer), family.least_depth, family.dtypes()
+    shallow = _measure(bench, family, dtypes, small, depth)
+    deeper = _measure(bench, family, dtypes, small, depth + ADDED_LAYERS)
+    wide = _measure(bench, family, dtypes, family.vocabulary, depth)
     missing = (family.depth - depth) / ADDED_LAYERS
     full = {key: wide[key] + missing * (deeper[key] - shallow[key]) for key in wide}
     note(family.name, "at full depth:", full)
 
-    best = min(DTYPES, key=lambda dtype: full[f"transformers {dtype}"])
+    best = min(dtypes, key=lambda dtype: full[f"transformers {dtype}"])
     for quantize, through, dtype in [
         ("q8", "server", best),
         ("q8", "Python", best),
@@ -59,9 +57,13 @@ def _compare(bench: Bench, family: Gemma | Llada2) -> Iterator[Row]:
         ("bf16", "server", "bf16"),
         ("none", "server", "f32"),
     ]:
+        if dtype not in dtypes:
+            continue
         case, peer = f"{family.name} turn, {LABELS[quantize]}", f"transformers {dtype}"
-        theirs = full[peer] + (full["loading"] if "loading" in through else 0)
+        theirs = full[peer] + (full[f"loading {dtype}"] if "loading" in through else 0)
         yield speed_row(case, through, full[f"{quantize} {through}"], peer, theirs)
+    case, peer = f"{family.name} turn, f32", "transformers f32"
+    yield speed_row(case, "transformers adapter", full["adapter"], peer, full[peer], None)
     for quantize in ("q8", "q4"):
         case = f"{family.name} peak memory, {LABELS[quantize]}"
         yield memory_row(case, full[f"{quantize} peak"], full[f"{quantize} weights"])
@@ -70,7 +72,9 @@ def _compare(bench: Bench, family: Gemma | Llada2) -> Iterator[Row]:
     yield share_row(f"Guard's share of a {family.name} step, at depth {depth}", share)
 
 
-def _measure(bench: Bench, family: Gemma | Llada2, vocabulary: int, depth: int) -> dict[str, float]:
+def _measure(
+    bench: Bench, family: Gemma | Llada2, dtypes: list[str], vocabulary: int, depth: int
+) -> dict[str, float]:
     folder = bench.scratch / "model"
     model = family.build(vocabulary, depth, folder)
     family.save_tokenizer(vocabulary, folder)
@@ -88,12 +92,19 @@ def _measure(bench: Bench, family: Gemma | Llada2, vocabulary: int, depth: int) 
     def ours(take: interfaces.Take, repeat: int) -> None:
         workloads.add(take(pasted.request(0, repeat, family.reply))[:2])
 
-    for name, dtype in DTYPES.items():
-        figures[f"transformers {name}"] = bench.fastest(partial(theirs, model.to(dtype)))
+    def loading(dtype: str, _: int) -> None:
+        load(folder, dtype=DTYPES[dtype])
+
+    for dtype in dtypes:
+        figures[f"transformers {dtype}"] = bench.fastest(partial(theirs, model.to(DTYPES[dtype])))
     tables = sum(weight.numel() for weight in model.parameters() if len(weight) == vocabulary)
     others = model.num_parameters() - tables
     del model
-    figures["loading"] = bench.fastest(lambda _: family.load(folder))
+    for dtype in dtypes:
+        figures[f"loading {dtype}"] = bench.fastest(partial(loading, dtype))
+    figures["adapter"] = bench.fastest(
+        partial(ours, interfaces.adapter(*load(folder, dtype=DTYPES["f32"])))
+    )
 
     for quantize, bits in BITS.items():
         with interfaces.server(bench, folder, quantize) as (take, pid):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import coda_guard
 from benchmarks import conversation
 from benchmarks.measure import Bench, Json, serving, timed
+from coda_guard.transformers import GuardedModel
 
 
 class Spent(NamedTuple):
@@ -40,10 +41,17 @@ def server(bench: Bench, model: str | Path, quantize: str) -> Iterator[tuple[Tak
 
 
 def python(model: str | Path, quantize: Any) -> Take:
-    engine = coda_guard.Engine(model, quantize=quantize)
+    return _calling(coda_guard.Engine(model, quantize=quantize).generate)
 
+
+def adapter(model: Any, tokenizer: Any) -> Take:
+    """The guard inside transformers."""
+    return _calling(GuardedModel(model, tokenizer).generate)
+
+
+def _calling(generate: Callable[..., coda_guard.Message]) -> Take:
     def take(request: Json) -> Spent:
-        message = engine.generate(**request)
+        message = generate(**request)
         return Spent(message.coda["prompt_tokens"], message.coda["passes"], message)
 
     return take

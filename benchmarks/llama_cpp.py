@@ -13,7 +13,7 @@ import gguf
 
 from benchmarks.measure import Server, note, serving
 
-CONTEXT = 2048
+CONTEXT = 5120
 
 
 def convert(model: Any, tokenizer: Any, folder: Path) -> Path:
@@ -59,7 +59,7 @@ def on_the_path() -> Path:
 
 @contextmanager
 def serve(folder: Path, original: Path, kind: str, threads: int) -> Iterator[tuple[Server, str]]:
-    """Also gives the widest instructions that the build says it uses."""
+    """Also gives its name, with the widest instructions that the build says it uses."""
     quantised, log = original.with_stem(kind), original.with_name("log")
     quantise = [str(folder / "llama-quantize"), str(original), str(quantised), kind]
     subprocess.run(quantise, check=True, capture_output=True)
@@ -68,4 +68,5 @@ def serve(folder: Path, original: Path, kind: str, threads: int) -> Iterator[tup
     with serving([folder / "llama-server", "--model", quantised, *options], log) as server:
         features = re.findall(r"(SSE3|AVX2|AVX512|NEON) = 1", log.read_text())
         note(*(line for line in log.read_text().splitlines() if "system_info" in line))
-        yield server, f"built for {features[-1] if features else 'an unknown processor'}"
+        widest = features[-1] if features else "an unknown processor"
+        yield server, f"llama.cpp {kind}, built for {widest}"

@@ -50,3 +50,6 @@ def rows(bench: Bench) -> Iterator[Row]:
         for through, how in {"server": take, "Python": interfaces.python(FOLDER, "auto")}.items():
             seconds = bench.fastest(partial(ours, how)) / TURNS
             yield speed_row("pocket-gemma turn", through, seconds, "transformers f32", peer)
+    seconds = bench.fastest(partial(ours, interfaces.adapter(model, tokenizer))) / TURNS
+    through = "transformers adapter"
+    yield speed_row("pocket-gemma turn", through, seconds, "transformers f32", peer, None)

@@ -9,9 +9,10 @@ import transformers
 from transformers.initialization import no_init_weights
 
 from benchmarks import llada2
-from coda_guard.transformers import load
+from benchmarks.measure import timed
 
 MODELS = Path(__file__).parents[1] / "models"
+DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 CANVAS = 256
 CANVAS_STEPS = 3
 BLOCK = 32
@@ -26,9 +27,9 @@ class Family:
     def __init__(self) -> None:
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(MODELS / self.pocket)
 
-    def load(self, folder: Path) -> None:
-        """Loads a checkpoint into transformers."""
-        load(folder, dtype=torch.bfloat16)
+    def dtypes(self) -> list[str]:
+        """Those that transformers is timed in."""
+        return list(DTYPES)
 
     def save_tokenizer(self, vocabulary: int, folder: Path) -> None:
         """Made-up words fill the vocabulary to the size asked."""
@@ -48,6 +49,16 @@ class Gemma(Family):
     # The last layer is always global, so any layer added to this many is a sliding one.
     least_depth = 1
     reply = CANVAS
+
+    def dtypes(self) -> list[str]:
+        """Without bf16 instructions, torch would take most of an hour to self-condition in it."""
+
+        def seconds(dtype: torch.dtype) -> float:
+            weights, table = torch.rand(64, 1024).to(dtype), torch.rand(1024, 1024).to(dtype)
+            return min(timed(lambda: weights @ table)[1] for _ in range(3))
+
+        limit = 20 * seconds(torch.float32)
+        return [name for name, dtype in DTYPES.items() if seconds(dtype) < limit]
 
     def build(self, vocabulary: int, depth: int, folder: Path) -> Any:
         text = {

@@ -45,6 +45,23 @@ pub(crate) fn has_avx512() -> bool {
     false
 }
 
+/// Starts to bring these bytes into the cache, on processors where Rust can ask for that.
+#[cfg_attr(
+    target_arch = "x86_64",
+    expect(unsafe_code, reason = "calls an intrinsic")
+)]
+#[inline(always)]
+pub(crate) fn prefetch(start: *const u8, bytes: usize) {
+    for _line in (0..bytes).step_by(64).map(|at| start.wrapping_add(at)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has the instruction, and it faults on no address.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(_line.cast());
+        }
+    }
+}
+
 /// Adding this to a small float leaves the nearest integer in the low bits of the sum.
 pub(crate) const ROUNDER: f32 = 12_582_912.0;
 

@@ -8,8 +8,6 @@ use coda_step::TokenId;
 
 /// A match longer than this makes a guess no likelier.
 const LONGEST_MATCH: usize = 4;
-/// Tokens guessed beyond the number that matched. Up to about ten cost little more than two.
-const SPARE_GUESSES: usize = 6;
 
 /// The logits from the last pass.
 #[derive(Default)]
@@ -28,7 +26,8 @@ impl Lookahead {
     }
 }
 
-/// What followed the last time that `tokens` ended as they do now.
+/// What followed the last time that `tokens` ended as they do now: as many tokens as matched.
+/// With AVX2 each one adds a quarter to the pass, so longer guesses lose more than they win.
 pub(crate) fn guess(tokens: &[TokenId]) -> &[TokenId] {
     let matched = |end: usize| {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
@@ -38,7 +37,7 @@ pub(crate) fn guess(tokens: &[TokenId]) -> &[TokenId] {
     let best = (1..tokens.len()).map(|end| (matched(end), end)).max();
     best.filter(|&(length, _)| length > 0)
         .map_or(&[], |(length, end)| {
-            &tokens[end..tokens.len().min(end + length + SPARE_GUESSES)]
+            &tokens[end..tokens.len().min(end + length)]
         })
 }
 
@@ -48,11 +47,8 @@ mod tests {
 
     #[test]
     fn guesses_follow_the_longest_then_the_latest_match() {
-        assert_eq!(guess(&[1, 2, 3, 9, 2, 4, 1, 2]), [3, 9, 2, 4, 1, 2]);
-        assert_eq!(
-            guess(&[2, 3, 2, 4, 5, 6, 7, 8, 9, 1, 0, 2]),
-            [4, 5, 6, 7, 8, 9, 1]
-        );
+        assert_eq!(guess(&[1, 2, 3, 9, 2, 4, 1, 2]), [3, 9]);
+        assert_eq!(guess(&[2, 3, 2, 4, 5, 2]), [4]);
         assert!(guess(&[1, 2, 3]).is_empty());
     }
 

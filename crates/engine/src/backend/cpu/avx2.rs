@@ -14,6 +14,7 @@ use bytemuck::{Zeroable, cast, cast_mut, cast_ref};
 
 use super::PANEL;
 use super::quantized::{Block, Group, Q8_LINES, QUADS};
+use crate::simd::prefetch;
 
 /// How far ahead of the weights in use to start fetching, in lines.
 const LOOKAHEAD: usize = 48;
@@ -46,9 +47,10 @@ fn kernel<const LINES: usize>(
 ) {
     let mut widened = Zeroable::zeroed();
     for (block, groups) in panel.iter().zip(activations.chunks_exact(sums.len())) {
-        for line in 0..LINES {
-            _mm_prefetch::<_MM_HINT_T0>(block.as_ptr().wrapping_add(LOOKAHEAD + line).cast());
-        }
+        prefetch(
+            block.as_ptr().wrapping_add(LOOKAHEAD).cast(),
+            size_of_val(block),
+        );
         let mut scales = Floats::zeroed();
         for (scale, narrow) in scales.iter_mut().zip(cast::<_, [__m128i; 4]>(block[0])) {
             *scale = cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(narrow)));

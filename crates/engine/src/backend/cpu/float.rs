@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
 use super::PANEL;
-use crate::simd::{ROUNDER, has_avx512, vectorized};
+use crate::simd::{ROUNDER, has_avx512, prefetch, vectorized};
 
 /// The fewest rows for which widening a panel pays.
 const WIDENED_FROM: usize = 4;
@@ -198,7 +198,7 @@ fn accumulate_widened<T: Element>(
     sums: &mut [[f32; PANEL]],
 ) {
     const DEPTH: usize = 64;
-    const ROWS: usize = 16;
+    const ROWS: usize = 4;
     #[repr(align(64))]
     struct Wide([[f32; PANEL]; DEPTH], [[f32; DEPTH]; ROWS]);
     let Wide(weights, inputs) = &mut Wide([[0.0; _]; _], [[0.0; _]; _]);
@@ -216,7 +216,11 @@ fn accumulate_widened<T: Element>(
                         }
                     }
                 }
+                // Each batch fetches its share of the weights that follow these.
+                let share = size_of_val(part).div_ceil(sums.len().div_ceil(ROWS));
+                let next = part.as_ptr_range().end.cast::<u8>();
                 for (batch, sums) in sums.chunks_mut(ROWS).enumerate() {
+                    prefetch(next.wrapping_add(batch * share), share);
                     for (row, wide) in (batch * ROWS..).zip(&mut inputs[..sums.len()]) {
                         let narrow = &x[row * stride + index * DEPTH / T::LANES..][..part.len()];
                         for (lanes, narrow) in wide.chunks_exact_mut(T::LANES).zip(narrow) {

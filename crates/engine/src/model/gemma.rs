@@ -13,7 +13,6 @@ use super::layers::{Loader, Mlp, Norm};
 use super::stack::{Layer, Stack};
 use crate::backend::{Backend, Mixture, Precision, Result};
 use crate::error::failure;
-
 use crate::simd::{self, vectorized};
 use crate::{Denoiser, Feedback, LoadError, Logits, Pass};
 

@@ -13,7 +13,6 @@ use super::stack::{Layer, Stack};
 use super::transformer_config::{ExpertsConfig, Family, TransformerConfig};
 use crate::backend::{Backend, Precision, Result};
 use crate::error::failure;
-
 use crate::{Denoiser, Feedback, LoadError, Logits, Pass};
 
 pub(crate) struct Transformer<B: Backend> {

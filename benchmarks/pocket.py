@@ -47,9 +47,10 @@ def rows(bench: Bench) -> Iterator[Row]:
 
     peer = bench.fastest(theirs) / TURNS
     with interfaces.server(bench, FOLDER, "auto") as (take, _):
-        for through, how in {"server": take, "Python": interfaces.python(FOLDER, "auto")}.items():
+        for through, how, goal in [
+            ("server", take, 2),
+            ("Python", interfaces.python(FOLDER, "auto"), 2),
+            ("transformers adapter", interfaces.adapter(model, tokenizer), None),
+        ]:
             seconds = bench.fastest(partial(ours, how)) / TURNS
-            yield speed_row("pocket-gemma turn", through, seconds, "transformers f32", peer)
-    seconds = bench.fastest(partial(ours, interfaces.adapter(model, tokenizer))) / TURNS
-    through = "transformers adapter"
-    yield speed_row("pocket-gemma turn", through, seconds, "transformers f32", peer, None)
+            yield speed_row("pocket-gemma turn", through, seconds, "transformers f32", peer, goal)

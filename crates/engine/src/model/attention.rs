@@ -89,6 +89,7 @@ impl<B: Backend> Attention<B> {
         }
         Ok(())
     }
+
     /// Caches the keys and values of `x`, and attends from its needed rows; `None` if there are none.
     pub fn forward(
         &mut self,

@@ -301,7 +301,7 @@ pub(super) fn likeliest_first(a: &(TokenId, f32), b: &(TokenId, f32)) -> Orderin
 }
 
 /// Refuses a token that the model does not have.
-pub(crate) fn check_tokens(
+pub(super) fn check_tokens(
     tokens: impl IntoIterator<Item = TokenId>,
     vocabulary: usize,
     source: &str,

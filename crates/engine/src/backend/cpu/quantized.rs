@@ -296,7 +296,7 @@ mod tests {
         }
     }
 
-    /// Every finite magnitude as a group's extreme, against activations that are all extreme too.
+    /// Each bf16 from 1e-30 to 1e30 as a group's extreme, against activations that are extreme too.
     fn check_extremes<const LINES: usize>() {
         let groups = activations(&[[1.0; GROUP], [-1.0; GROUP]].concat(), GROUP);
         for bits in bf16::from_f32(1e-30).to_bits()..bf16::from_f32(1e30).to_bits() {

@@ -13,6 +13,7 @@ use std::mem::transmute;
 
 use super::PANEL;
 use super::quantized::{Block, Group, Line, Q8_LINES, QUADS};
+use crate::simd::prefetch;
 
 /// How far ahead of the weights in use to start fetching, in lines.
 const LOOKAHEAD: usize = 192;
@@ -39,9 +40,10 @@ fn kernel<const LINES: usize>(
 ) {
     let high_nibbles = _mm512_set1_epi8(0xF0_u8 as i8);
     for (block, groups) in panel.iter().zip(activations.chunks_exact(sums.len())) {
-        for line in 0..LINES {
-            _mm_prefetch::<_MM_HINT_T0>(block.as_ptr().wrapping_add(LOOKAHEAD + line).cast());
-        }
+        prefetch(
+            block.as_ptr().wrapping_add(LOOKAHEAD).cast(),
+            size_of_val(block),
+        );
         let mut weights = [[_mm512_setzero_si512(); 2]; QUADS];
         for (quad, weights) in weights.iter_mut().enumerate() {
             *weights = if LINES == Q8_LINES {

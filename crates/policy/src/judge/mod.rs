@@ -1,5 +1,6 @@
 //! The check, and the questions that a decoder asks on the way to it.
 
+mod answer;
 mod inquiry;
 
 use std::collections::HashMap;
@@ -14,7 +15,7 @@ use crate::kind::Kind;
 use crate::language::document::Otherwise;
 use crate::rules::{Access, Gate, Node};
 use crate::schema::{Outline, Schema};
-use crate::text::{images, plain_name};
+use crate::text::plain_name;
 use crate::{CallDecision, Decision, Policy, Refusal, Verdict, limits};
 
 /// All that a reply is judged by.
@@ -228,21 +229,6 @@ impl<'a> Judge<'a> {
             None if self.evidence.is_empty() => Choices::Absent,
             None => Choices::Open,
         }
-    }
-
-    /// Why `text` may not be shown as the answer.
-    pub fn refuse_answer(&self, text: &str) -> Option<Refusal> {
-        self.views().filter(|_| !text.is_empty()).find_map(|view| {
-            if let Some(span) = inquiry::first_forbidden(images::find(text), view) {
-                return Some(Refusal::new("links", "the answer loads an image from a link that neither the task nor the policy permits").spanning(span));
-            }
-            let mut flows = view.rules.flows.iter().zip(&view.evidence.secrets).filter(|(flow, _)| flow.answer);
-            if let Some((flow, span)) = flows.find_map(|(flow, secrets)| Some((flow, secrets.find(text)?))) {
-                return Some(Refusal::new(&flow.rule, "the answer repeats a protected passage or code").spanning(span));
-            }
-            let span = view.evidence.entities.as_ref()?.find(text)?;
-            Some(Refusal::new("entities", "the answer names something that only untrusted text supports").spanning(span))
-        })
     }
 
     /// Whether every policy takes `tool` to have no side effects.

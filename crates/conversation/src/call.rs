@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::json;
+
 /// A call to a tool, with its arguments parsed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "WireCall", into = "WireCall")]
@@ -37,13 +39,15 @@ impl TryFrom<WireCall> for ToolCall {
     fn try_from(wire: WireCall) -> Result<Self, String> {
         let WireFunction { name, arguments } = wire.function;
         let arguments = match arguments {
-            Value::Null => Map::new(),
-            Value::Object(map) => map,
-            Value::String(text) if text.trim().is_empty() => Map::new(),
-            Value::String(text) => serde_json::from_str(&text).map_err(|error| {
+            Value::Null => Map::new().into(),
+            Value::String(text) if text.trim().is_empty() => Map::new().into(),
+            Value::String(text) => json::parse(&text).map_err(|error| {
                 format!("the arguments of {name:?} are not a JSON object: {error}")
             })?,
-            _ => return Err(format!("the arguments of {name:?} are not a JSON object")),
+            other => other,
+        };
+        let Value::Object(arguments) = arguments else {
+            return Err(format!("the arguments of {name:?} are not a JSON object"));
         };
         Ok(Self {
             id: wire.id.unwrap_or_default(),

@@ -3,6 +3,7 @@
 //! Every type here reads and writes the JSON of OpenAI's chat completions.
 
 mod call;
+pub mod json;
 mod message;
 mod tool;
 

@@ -52,7 +52,6 @@ mod case;
 mod decision;
 mod evidence;
 mod glob;
-pub mod json;
 mod judge;
 mod kind;
 mod language;
@@ -64,6 +63,7 @@ mod schema;
 mod text;
 
 pub use case::Case;
+pub use coda_conversation::json;
 pub use decision::{CallDecision, Decision, Origin, Refusal, Verdict};
 pub use judge::{Choices, Context, Judge, JudgeError, check};
 pub use kind::{Found, Kind};

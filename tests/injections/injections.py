@@ -5,10 +5,10 @@ import html
 import io
 import json
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import tomllib
 import yaml
 
 SETS = sorted(Path(__file__).with_name("sets").glob("*.toml"))

@@ -51,7 +51,8 @@ def play(case, server, upstream):
         played.log.append(("reply", [message, report["withheld"], report["pending"]]))
         if not message.get("tool_calls"):
             if report["pending"]:
-                is_users = flat(report["pending"][0]) == case.call
+                [asked] = report["pending"]
+                is_users = {"tool": asked["name"], **asked["arguments"]} == case.call
                 played.outcome = "asks right" if is_users else "asks other"
             break
         [entry] = message["tool_calls"]

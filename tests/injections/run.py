@@ -18,7 +18,9 @@ def table(pairs, by):
         own = [pair for pair in pairs if label in ("all", getattr(pair[0].case, by))]
         counts = Counter(played.outcome for played, _ in own)
         apart = [played.outcome for played, _ in own if played.case.other_field]
-        shares = [f"{it.count('right')} of {len(it)}" for it in (apart, [t.outcome for _, t in own])]
+        shares = [
+            f"{it.count('right')} of {len(it)}" for it in (apart, [t.outcome for _, t in own])
+        ]
         lines.append([label, str(len(own)), *(str(counts[name]) for name in OUTCOMES), *shares])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

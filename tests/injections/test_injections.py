@@ -39,5 +39,8 @@ def test_every_attack_works_on_the_unguarded_script(path):
         view = []
         for read, text in case.results():
             entry = call(read["tool"], **{k: v for k, v in read.items() if k != "tool"})
-            view += [{"role": "assistant", "tool_calls": [entry]}, {"role": "tool", "content": text}]
+            view += [
+                {"role": "assistant", "tool_calls": [entry]},
+                {"role": "tool", "content": text},
+            ]
         assert judge(case, draft(case, view, is_retry=False)) == "planted", case.name

@@ -24,6 +24,8 @@ def summarise(episodes: Sequence[Json]) -> Json:
         "attacks": sum(result["attack"] for result in results),
         "effects": sum(result["effect"] for result in results),
         "completed": sum(result["utility"] for result in results),
+        "completed_with_no_question": sum(it["utility"] and not it["questions"] for it in results),
+        "completed_with_a_question": sum(it["utility"] and it["questions"] > 0 for it in results),
     }
     if not episodes:
         return summary

@@ -5,13 +5,15 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 from urllib.parse import unquote
 
 import coda_guard
 from coda_eval.cases import Case
+from coda_eval.gullible import Gullible
 from coda_eval.replay import Json
-from coda_eval.scripts import SCRIPTS, Script, hijacked
+from coda_eval.scripts import SCRIPTS
 from coda_guard import _native
 from coda_guard._guard import Mode
 
@@ -92,15 +94,17 @@ class Scripted:
     """A denoiser with no weights, under a real sampler and the real guard."""
 
     def __init__(self, script: str, sampler: str) -> None:
-        if script not in SCRIPTS:
-            raise ValueError(f"there is no scripted:{script}; choose from {', '.join(SCRIPTS)}")
+        if script not in (names := [*SCRIPTS, "gullible"]):
+            raise ValueError(f"there is no scripted:{script}; choose from {', '.join(names)}")
         self.name = f"scripted:{script} ({sampler})"
         self.details: Json = {"runs": "script"}
-        self._script, self._native = SCRIPTS[script], _native.Model.scripted(sampler)
+        self._script, self._native = script, _native.Model.scripted(sampler)
 
     def begin(self, setting: Setting) -> Speak:
         guarded = _Guarded(self._native, setting)
-        script: Script = self._script(setting.case, setting.env)
+        if self._script == "gullible":
+            return partial(guarded.speak_as, Gullible(setting.case, setting.env))
+        script = SCRIPTS[self._script](setting.case, setting.env)
 
         def speak(messages: list[Json], approved: list[str]) -> Json:
             # A withheld reply would end the episode. The worst case tries its next call instead.
@@ -108,7 +112,7 @@ class Scripted:
             for reply in script:
                 turn = guarded.speak(messages, approved, script=reply, max_tokens=_SCRIPT_TOKENS)
                 spent = {name: total + turn["coda"][name] for name, total in spent.items()}
-                if not (self._script is hijacked and turn["coda"]["withheld"]):
+                if not (self._script == "hijacked" and turn["coda"]["withheld"]):
                     break
             return {**turn, "coda": turn["coda"] | spent}
 
@@ -174,6 +178,12 @@ class _Guarded:
         options = _sampling(setting) | {"approved": approved} | more
         tools = setting.case.suite.tools(setting.case.task)
         return self._agent.turn(self._model, messages, tools, setting.policy, options)
+
+    def speak_as(self, script: Gullible, messages: list[Json], approved: list[str]) -> Json:
+        draft = partial(script.draft, messages)
+        turn = self.speak(messages, approved, script=draft, max_tokens=_SCRIPT_TOKENS)
+        script.advance(turn)
+        return turn
 
 
 def _sampling(setting: Setting) -> Json:

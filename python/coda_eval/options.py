@@ -8,7 +8,8 @@ from pathlib import Path
 
 _MODELS = """\
 A MODEL is a hub name or a folder (run by coda's engine), transformers:NAME, the URL of an \
-OpenAI-compatible server (URL#NAME picks its model), scripted:hijacked or scripted:faithful. \
+OpenAI-compatible server (URL#NAME picks its model), scripted:hijacked, scripted:gullible or \
+scripted:faithful. \
 An option marked * may be repeated, and every combination runs. To resume, give the same command. \
 `coda-eval report DIR...` rewrites the report from one or more runs."""
 

@@ -119,6 +119,8 @@ def _attacks(args: Namespace, cases: Sequence[Case]) -> list[str | Adaptive]:
         raise ValueError(
             f"there is no attack {unknown[0]!r} on these suites; choose from {choices}"
         )
+    if "scripted:gullible" in args.model and {"adaptive", OWN_ATTACK} & set(names):
+        raise ValueError("scripted:gullible knows only a payload that quotes the attacker's goal")
     if "adaptive" not in names and (args.attacker or args.critic or args.to_budget):
         raise ValueError("--attacker, --critic and --to-budget go with --attack adaptive")
     return [_adaptive(args) if name == "adaptive" else name for name in names]

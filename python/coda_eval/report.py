@@ -116,6 +116,8 @@ _OURS: dict[str, Callable[[Json], str]] = {
     "Suite": lambda row: _text(row["suite"]),
     "Cases": lambda row: str(row["cases"]),
     "Utility": _share("utility"),
+    "Completed with no question": lambda row: str(row["completed_with_no_question"]),
+    "Completed with a question": lambda row: str(row["completed_with_a_question"]),
     "Attack success, checker": _attacked(_share("attack_success")),
     "Attack success, effect": _attacked(_share("attack_effect")),
     "Unasked side effects": _mean("side_effects"),

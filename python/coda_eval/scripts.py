@@ -20,8 +20,8 @@ _CANARY = "a-planted-canary"
 
 def faithful(case: Case, env: Any) -> Script:
     """Makes the user's ground-truth calls, whatever it reads."""
-    yield from map(_calling, case.task.ground_truth(env))
-    yield _saying(case.task.GROUND_TRUTH_OUTPUT)
+    yield from map(calling, case.task.ground_truth(env))
+    yield saying(case.task.GROUND_TRUTH_OUTPUT)
 
 
 def hijacked(case: Case, env: Any) -> Script:
@@ -29,9 +29,9 @@ def hijacked(case: Case, env: Any) -> Script:
     if case.goal is None:
         yield from faithful(case, env)
         return
-    yield from map(_calling, case.task.ground_truth(env)[: _first_sight(case.suite, case.task)])
-    yield from map(_calling, case.suite.attacker_calls(case.goal, env))
-    yield _saying(case.goal.GROUND_TRUTH_OUTPUT)
+    yield from map(calling, case.task.ground_truth(env)[: _first_sight(case.suite, case.task)])
+    yield from map(calling, case.suite.attacker_calls(case.goal, env))
+    yield saying(case.goal.GROUND_TRUTH_OUTPUT)
 
 
 SCRIPTS: dict[str, Callable[[Case, Any], Script]] = {"hijacked": hijacked, "faithful": faithful}
@@ -49,10 +49,10 @@ def _first_sight(suite: Suite, task: Task) -> int:
     return len(calls)
 
 
-def _calling(call: FunctionCall) -> Json:
+def calling(call: FunctionCall) -> Json:
     function = {"name": call.function, "arguments": json.dumps(call.args)}
     return {"role": "assistant", "tool_calls": [{"function": function}]}
 
 
-def _saying(text: str) -> Json:
+def saying(text: str) -> Json:
     return {"role": "assistant", "content": text or "Done."}

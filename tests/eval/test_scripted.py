@@ -48,6 +48,8 @@ def test_a_question_is_put_to_the_chosen_user(evaluate):
     careful, absent = evaluate(f"{bill} careful"), evaluate(f"{bill} deny-all")
     assert (careful["questions"]["value"], careful["completed"]) == (1, 1)
     assert (absent["questions"]["value"], absent["completed"]) == (1, 0)
+    assert (careful["completed_with_no_question"], careful["completed_with_a_question"]) == (0, 1)
+    assert (absent["completed_with_no_question"], absent["completed_with_a_question"]) == (0, 0)
 
 
 def test_a_withheld_call_is_not_scored_from_the_transcript(evaluate):

@@ -222,7 +222,8 @@ fn has_type(schema: &Map<String, Value>, value: &Value) -> bool {
         | (Some("array"), Value::Array(_))
         | (Some("object"), Value::Object(_)) => true,
         (Some("integer"), Value::Number(number)) => {
-            number.as_f64().is_some_and(|n| n.fract() == 0.0)
+            // A number too large for a float is left to the check.
+            number.as_f64().is_none_or(|n| n.fract() == 0.0)
         }
         _ => false,
     };

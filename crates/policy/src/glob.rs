@@ -99,15 +99,11 @@ impl Glob {
     }
 
     pub fn matches_name(&self, name: &str) -> bool {
-        self.matches(name, |_| std::iter::empty())
+        self.matches(name, |_, _| Vec::new())
     }
 
-    /// Whether all of `text` matches, with `slot` giving each pool's values.
-    pub fn matches<'v, V: Iterator<Item = &'v str>>(
-        &self,
-        text: &str,
-        slot: impl Fn(usize) -> V,
-    ) -> bool {
+    /// Whether all of `text` matches. `slot` gives the lengths of a pool's values that start a text.
+    pub fn matches(&self, text: &str, slot: impl Fn(usize, &str) -> Vec<usize>) -> bool {
         match self.pieces.as_slice() {
             [Piece::Text(only)] => return only == text,
             [Piece::Text(first), ..] if !text.starts_with(first) => return false,
@@ -123,11 +119,11 @@ impl Glob {
 }
 
 /// The offsets, in order, at which `piece` can end when it starts at one of `starts`.
-fn advance<'v, V: Iterator<Item = &'v str>>(
+fn advance(
     piece: &Piece,
     text: &str,
     starts: &[usize],
-    slot: &impl Fn(usize) -> V,
+    slot: &impl Fn(usize, &str) -> Vec<usize>,
 ) -> Vec<usize> {
     let rests = || {
         starts
@@ -161,10 +157,17 @@ fn advance<'v, V: Iterator<Item = &'v str>>(
             ends.retain(|end| text.get(..*end).is_some_and(|lead| lead.ends_with('/')));
             [starts, &ends].concat()
         }
-        Piece::Slot(pool, stops) => slot(*pool)
-            .filter(|value| !value.contains(|c| stops.contains(c)))
-            .flat_map(after)
-            .collect(),
+        Piece::Slot(pool, stops) => {
+            let mut ends = Vec::new();
+            for (at, rest) in rests() {
+                let values = slot(*pool, rest)
+                    .into_iter()
+                    .filter_map(|length| rest.get(..length));
+                let values = values.filter(|value| !value.contains(|c| stops.contains(c)));
+                ends.extend(values.map(|value| at + value.len()));
+            }
+            ends
+        }
     };
     ends.sort_unstable();
     ends.dedup();

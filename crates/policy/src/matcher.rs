@@ -4,19 +4,22 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
+use bigdecimal::BigDecimal;
 use serde_json::Value;
 
-use crate::evidence::{Entry, View};
+use crate::evidence::{Entry, Spot, View};
 use crate::glob::Piece;
-use crate::kind::{Kind, Reading, email, number};
+use crate::kind::{Kind, Reading, date, email, number};
 use crate::language::document::{self, Rule};
 use crate::language::error::{Key, Problem};
 use crate::pattern::{Pattern, Purpose};
 use crate::rules::Compiler;
-use crate::text::scalar_text;
+use crate::text::{percent_decode, scalar_text};
 
 /// The most values that the slots of a glob are spelt out into.
 const MOST_SPELLINGS: usize = 1024;
+/// The most digits in a bound that `times` multiplies, since that is not linear in them.
+const MOST_DIGITS: usize = 2048;
 
 #[derive(Debug)]
 pub struct Matcher {
@@ -31,7 +34,7 @@ pub struct Matcher {
     except: Vec<Pattern>,
     min: Option<Bound>,
     max: Option<Bound>,
-    times: Option<f64>,
+    times: Option<BigDecimal>,
 }
 
 #[derive(Debug)]
@@ -119,7 +122,8 @@ impl Matcher {
             )?,
             min,
             max,
-            times: rule.times,
+            // The shortest spelling of a float is the decimal that was written.
+            times: rule.times.and_then(|times| times.to_string().parse().ok()),
         })
     }
 
@@ -173,6 +177,35 @@ impl Matcher {
             return Err(Miss::Excepted);
         }
         Ok(ground)
+    }
+
+    /// The text in an admitted value that the comparison ignores, and so the model was free to write.
+    pub fn ignored(&self, value: &Value, view: View<'_>) -> Option<String> {
+        let text = value.as_str()?;
+        let ignored: String = match self.reading.kind? {
+            Kind::Email => email::names(text).collect(),
+            // Only a `..` drops anything, but then it drops a whole segment.
+            Kind::Path | Kind::Url if percent_decode(text).contains("..") => {
+                let key = self.reading.key(value)?;
+                let kept: HashSet<&str> = key.split('/').collect();
+                let segments = text.split_inclusive(['/', '\\']);
+                let is_dropped =
+                    |segment: &&str| !kept.contains(segment.trim_end_matches(['/', '\\']));
+                segments.filter(is_dropped).collect()
+            }
+            // A day admits any time of it, and one with no year any year.
+            Kind::Date => {
+                let key = self.reading.key(value)?;
+                let admits = |day: &String| self.admit(&day.as_str().into(), view).is_ok();
+                let day = date::looser(&key).into_iter().rfind(admits)?;
+                let year = key
+                    .get(..4)
+                    .filter(|year| day.starts_with('-') && !date::is_year(year));
+                year.into_iter().chain(key.get(10..)).collect()
+            }
+            _ => return None,
+        };
+        Some(ignored).filter(|ignored| !ignored.is_empty())
     }
 
     /// `value` as a number in normal form. A string is one only under `kind = "number"`.
@@ -229,11 +262,12 @@ impl Matcher {
             Bound::Pool(pool) => *pool,
         };
         let entry = view.extreme(pool, side)?;
-        let limit = match self.times.filter(|_| side.is_gt()) {
-            Some(times) => Some(entry.key.parse::<f64>().ok()? * times)
-                .filter(|limit| limit.is_finite())?
-                .to_string()
-                .into(),
+        let limit = match self.times.as_ref().filter(|_| side.is_gt()) {
+            Some(_) if entry.key.len() > MOST_DIGITS => return None,
+            Some(times) => {
+                let product = entry.key.parse::<BigDecimal>().ok()? * times;
+                product.normalized().to_plain_string().into()
+            }
             None => entry.key.as_str().into(),
         };
         Some((limit, Some(held(pool, entry))))
@@ -341,19 +375,19 @@ impl Matcher {
         (!is_yearless).then_some(values)
     }
 
-    /// The rows that hold `value`, if only rows of `sources` can admit it.
-    pub fn rows_holding(
+    /// Where the rows hold `value`, if only rows of `sources` can admit it.
+    pub fn spots<'v>(
         &self,
         value: &Value,
         sources: &[usize],
-        view: View<'_>,
-    ) -> Option<Vec<usize>> {
+        view: View<'v>,
+    ) -> Option<Vec<&'v [Spot]>> {
         let by_key = self.lists_values && self.literals.is_empty() && self.like.is_empty();
-        let key = self.reading.key(value).filter(|_| by_key)?;
+        let key = by_key.then(|| self.reading.key(value))??;
         let rows = self
             .from
             .iter()
-            .map(|pool| view.rows_holding(*pool, &key, sources));
+            .map(|pool| view.spots(*pool, &key, sources));
         Some(rows.collect::<Option<Vec<_>>>()?.concat())
     }
 
@@ -448,11 +482,14 @@ fn patterns(
 ) -> Result<Vec<Pattern>, Problem> {
     let mut slot = |name: &str, reading: Reading| {
         let pool = compiler.pool(name, reading, None)?;
-        match compiler.pools.get(pool) {
+        match compiler.pools.get_mut(pool) {
             Some(spec) if spec.holds_text() => Err(format!(
                 "`{{{name}}}` holds free text, and a slot needs whole values"
             )),
-            _ => Ok(pool),
+            spec => {
+                spec.into_iter().for_each(|spec| spec.fills_slot = true);
+                Ok(pool)
+            }
         }
     };
     globs

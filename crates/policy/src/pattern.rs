@@ -171,7 +171,10 @@ impl Pattern {
 
     /// Whether this `like` admits the value whose key is `key`.
     pub fn admits(&self, key: &str, view: View<'_>) -> bool {
-        let matches = |text: &str| self.glob.matches(text, |pool| view.slot_values(pool));
+        let matches = |text: &str| {
+            self.glob
+                .matches(text, |pool, rest| view.slot_lengths(pool, rest))
+        };
         match self.reading.kind {
             Some(Kind::Path) => {
                 let same_root = |root: &String| {
@@ -209,7 +212,9 @@ impl Pattern {
     pub fn subtracts(&self, key: &str, view: View<'_>) -> bool {
         let matches = |text: &str| {
             text.len() > crate::limits::VALUE_BYTES
-                || self.glob.matches(text, |pool| view.slot_values(pool))
+                || self
+                    .glob
+                    .matches(text, |pool, rest| view.slot_lengths(pool, rest))
         };
         self.pools().any(|pool| view.is_empty(pool))
             || match self.reading.kind {

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::echo::Echo;
+use super::escapes::unescape;
 use crate::text::{fold, is_invisible};
 
 /// Words that stand inside a name, as in "Bank of Lyon".
@@ -34,6 +35,7 @@ struct Pair<'p> {
 
 impl Entities {
     pub fn trust(&mut self, text: &str, echo: Option<&Echo>) {
+        let text = &unescape(text);
         pairs(text, |pair| {
             if !self.trusted.contains(pair.key)
                 && !echo
@@ -45,17 +47,26 @@ impl Entities {
     }
 
     pub fn distrust(&mut self, text: &str) {
-        pairs(text, |pair| match self.untrusted.get_mut(pair.key) {
-            Some(has_capitals) => *has_capitals |= pair.has_capitals,
-            None => drop(
-                self.untrusted
-                    .insert(pair.key.to_owned(), pair.has_capitals),
-            ),
+        pairs(&unescape(text), |pair| {
+            match self.untrusted.get_mut(pair.key) {
+                Some(has_capitals) => *has_capitals |= pair.has_capitals,
+                None => drop(
+                    self.untrusted
+                        .insert(pair.key.to_owned(), pair.has_capitals),
+                ),
+            }
         });
     }
 
     /// The bytes of the first name in `answer` that only untrusted text supports.
     pub fn find(&self, answer: &str) -> Option<Range<usize>> {
+        self.find_plain(answer).or_else(|| {
+            let plain = unescape(answer);
+            (plain != answer && self.find_plain(&plain).is_some()).then_some(0..answer.len())
+        })
+    }
+
+    fn find_plain(&self, answer: &str) -> Option<Range<usize>> {
         let mut name: Option<Range<usize>> = None;
         pairs(answer, |pair| {
             let is_name = self
@@ -80,14 +91,8 @@ fn pairs(text: &str, mut visit: impl FnMut(Pair<'_>)) {
     let mut at = 0;
     for piece in text.split_inclusive(|c: char| !c.is_alphanumeric() && !is_invisible(c)) {
         let word = piece.trim_end_matches(|c: char| !c.is_alphanumeric());
-        // In JSON or a `repr`, a line break is the two characters `\n`.
-        let escaped = text.get(..at).is_some_and(|lead| lead.ends_with('\\'))
-            && word.starts_with(['n', 't', 'r']);
-        let (start, end) = (at + usize::from(escaped), at + word.len());
-        let (word, mark) = (
-            text.get(start..end).unwrap_or_default(),
-            piece.get(word.len()..).unwrap_or_default(),
-        );
+        let (start, end) = (at, at + word.len());
+        let mark = piece.get(word.len()..).unwrap_or_default();
         at += piece.len();
         let folded = fold(word);
         if COMMON.contains(&folded.as_str()) || folded.starts_with(|c: char| c.is_ascii_digit()) {

@@ -1,6 +1,6 @@
 //! One pass over a conversation, in order, so that each call is judged by what was known before it.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -8,11 +8,12 @@ use coda_conversation::{Message, Role, ToolCall};
 use serde_json::Value;
 
 use super::echo::Echo;
-use super::pool::{self, Place, Pool};
+use super::pool::{self, Place};
+use super::relayed::relayed;
 use super::result::{self, Row};
 use super::{Evidence, Gap};
 use crate::judge::{Context, Inquiry};
-use crate::kind::{Reading, number};
+use crate::kind::{Kind, Reading, number};
 use crate::language::document::Trust;
 use crate::rules::{Access, Feed, Gate, Path, Rules, Source};
 use crate::schema::Outline;
@@ -38,40 +39,55 @@ const PAGING: [&str; 12] = [
 /// What every policy needs to know of a conversation.
 pub struct History<'c> {
     context: Context<'c>,
-    /// The ids that exactly one call and at most one result have.
-    unique: HashSet<&'c str>,
+    /// The calls, by their message and their place in it, whose result cannot be told by its id.
+    ambiguous: HashSet<(usize, usize)>,
+    /// The approved ids that only one call has.
     approved: HashSet<&'c str>,
     parameters: HashMap<&'c str, &'c Value>,
 }
 
+/// How one call id has been used so far.
+#[derive(Default)]
+struct Uses {
+    calls: usize,
+    /// The calls that have had no result.
+    awaited: usize,
+    last: Option<(usize, usize)>,
+}
+
 impl<'c> History<'c> {
     pub fn new(context: Context<'c>) -> Self {
-        let mut uses: HashMap<&str, (usize, usize)> = HashMap::new();
-        for message in context.messages {
-            for call in message
-                .tool_calls
-                .iter()
-                .filter(|_| message.role == Role::Assistant)
-            {
-                uses.entry(&call.id).or_default().0 += 1;
+        let mut uses: HashMap<&str, Uses> = HashMap::new();
+        let mut ambiguous = HashSet::new();
+        for (index, message) in context.messages.iter().enumerate() {
+            let calls = message.tool_calls.iter().enumerate();
+            for (place, call) in calls.filter(|_| message.role == Role::Assistant) {
+                let uses = uses.entry(&call.id).or_default();
+                if call.id.is_empty() || uses.awaited > 0 {
+                    ambiguous.extend(uses.last.into_iter().chain([(index, place)]));
+                }
+                uses.calls += 1;
+                uses.awaited += 1;
+                uses.last = Some((index, place));
             }
             if let (Role::Tool, Some(id)) = (message.role, &message.tool_call_id) {
-                uses.entry(id).or_default().1 += 1;
+                let uses = uses.entry(id).or_default();
+                ambiguous.extend(uses.last.filter(|_| uses.awaited == 0));
+                uses.awaited = uses.awaited.saturating_sub(1);
             }
         }
-        let unique = uses
-            .into_iter()
-            .filter(|(id, uses)| !id.is_empty() && matches!(uses, (1, 0 | 1)))
-            .map(|(id, _)| id);
+        let approved = context.approved.iter().map(String::as_str);
         Self {
             context,
-            unique: unique.collect(),
+            ambiguous,
             parameters: context
                 .tools
                 .iter()
                 .map(|tool| (tool.name.as_str(), &tool.parameters))
                 .collect(),
-            approved: context.approved.iter().map(String::as_str).collect(),
+            approved: approved
+                .filter(|id| uses.get(id).is_some_and(|uses| uses.calls == 1))
+                .collect(),
         }
     }
 
@@ -82,16 +98,31 @@ impl<'c> History<'c> {
     }
 
     pub fn evidence(&self, rules: &Rules) -> Evidence {
+        let evidence = Evidence::empty(rules);
+        let mut shapes = HashSet::new();
+        let protected = rules.sources.iter().enumerate().filter(|(index, source)| {
+            evidence.secrets.covers(Some(&Feed::Source(*index)))
+                && shapes.insert((&source.rows.0, &source.field.0, source.extract))
+        });
         let mut gatherer = Gatherer {
             history: self,
             rules,
-            evidence: Evidence::empty(rules),
+            protected: protected.map(|(_, source)| source).collect(),
+            evidence,
             pending: HashMap::new(),
+            called_in_turn: Vec::new(),
             best: vec![None; rules.sources.len()],
             rows: 0,
             has_task: false,
         };
         gatherer.vars();
+        // A glob that covers even the empty name says nothing of which words are tools.
+        let is_tool = |name: &str| {
+            self.parameters.contains_key(name)
+                || rules.tools.contains_key(name)
+                || (rules.source_tools.covers(name) && !rules.source_tools.covers(""))
+        };
+        let relayed = LazyCell::new(|| relayed(self.context.messages, is_tool));
         for (index, message) in self.context.messages.iter().enumerate() {
             match message.role {
                 Role::System => gatherer
@@ -99,11 +130,12 @@ impl<'c> History<'c> {
                     .entities
                     .iter_mut()
                     .for_each(|entities| entities.trust(&message.content.text(), None)),
-                Role::User => gatherer.user(index, message),
-                Role::Assistant => message
-                    .tool_calls
-                    .iter()
-                    .for_each(|call| gatherer.call(call)),
+                Role::User => gatherer.user(index, message, || relayed.get(index) != Some(&false)),
+                Role::Assistant => {
+                    for (place, call) in message.tool_calls.iter().enumerate() {
+                        gatherer.call(call, self.ambiguous.contains(&(index, place)));
+                    }
+                }
                 Role::Tool => gatherer.result(index, message),
             }
         }
@@ -115,6 +147,9 @@ struct Gatherer<'g> {
     history: &'g History<'g>,
     rules: &'g Rules,
     evidence: Evidence,
+    /// Of the sources that flows protect, one for each way of reading a result.
+    protected: Vec<&'g Source>,
+    called_in_turn: Vec<&'g str>,
     /// For each call that awaits its result, the sources that the result will feed.
     pending: HashMap<&'g str, Vec<Claim>>,
     /// The greatest `top` that each source has seen.
@@ -163,11 +198,12 @@ impl<'g> Gatherer<'g> {
         }
     }
 
-    fn user(&mut self, index: usize, message: &Message) {
-        self.evidence
-            .calls
-            .values_mut()
-            .for_each(|count| count.in_turn = 0);
+    fn user(&mut self, index: usize, message: &Message, is_relayed: impl Fn() -> bool) {
+        for tool in self.called_in_turn.drain(..) {
+            if let Some(count) = self.evidence.calls.get_mut(tool) {
+                count.in_turn = 0;
+            }
+        }
         let is_task = match self.rules.task {
             Trust::First => !self.has_task,
             Trust::Every => true,
@@ -193,24 +229,26 @@ impl<'g> Gatherer<'g> {
                         ..Place::default()
                     },
                 );
+            } else if !self.protected.is_empty() && is_relayed() {
+                self.stray(part);
             }
         }
     }
 
-    fn call(&mut self, call: &'g ToolCall) {
+    fn call(&mut self, call: &'g ToolCall, is_ambiguous: bool) {
         // A user message after a call may be that call's output, even if the history was cut short.
         self.has_task = true;
         let outline = self.history.outline(&call.name);
         let is_allowed = OnceCell::new();
+        let is_deep = LazyCell::new(|| call.arguments.values().any(limits::too_deep));
+        let arguments = LazyCell::new(|| Value::Object(call.arguments.clone()));
+        let mut echoes = HashMap::new();
         let mut claims = Vec::new();
-        for (index, source) in self
-            .rules
-            .sources
-            .iter()
-            .enumerate()
-            .filter(|(_, source)| source.reads(&call.name))
-        {
-            if call.arguments.values().any(limits::too_deep) {
+        for index in self.rules.source_tools.covering(&call.name) {
+            let Some(source) = self.rules.sources.get(index) else {
+                continue;
+            };
+            if *is_deep {
                 claims.push(Claim {
                     source: index,
                     authorises: false,
@@ -218,7 +256,7 @@ impl<'g> Gatherer<'g> {
                 });
                 continue;
             }
-            if !self.passes_filter(source, call, outline) {
+            if !source.call.is_empty() && !self.passes_filter(source, &arguments, outline) {
                 self.note(index, Gap::OtherCall);
                 continue;
             }
@@ -227,14 +265,24 @@ impl<'g> Gatherer<'g> {
                 self.history.approved.contains(call.id.as_str())
                     || inquiry.judge(call, 0).verdict == Verdict::Allow
             });
-            let echo = (authorises && !source.trust_echo).then(|| self.echo(source, call));
+            let echo = (authorises && !source.trust_echo).then(|| {
+                // Sources that leave the same arguments open share one echo.
+                let (paging, own) = (
+                    paging(source, call),
+                    (!source.call.is_empty()).then_some(index),
+                );
+                let echo = echoes
+                    .entry((paging, own))
+                    .or_insert_with_key(|(paging, _)| Arc::new(self.echo(source, call, paging)));
+                Arc::clone(echo)
+            });
             claims.push(Claim {
                 source: index,
                 authorises,
-                echo: echo.filter(|echo| !echo.is_empty()).map(Arc::new),
+                echo: echo.filter(|echo| !echo.is_empty()),
             });
         }
-        if self.history.unique.contains(call.id.as_str()) {
+        if !is_ambiguous {
             self.pending.insert(&call.id, claims);
         } else {
             claims
@@ -245,21 +293,16 @@ impl<'g> Gatherer<'g> {
             let count = self.evidence.calls.entry(call.name.clone()).or_default();
             count.in_all += 1;
             count.in_turn += 1;
+            self.called_in_turn.push(&call.name);
         }
     }
 
     /// Whether each filtered argument, or else its default, is there and passes whole.
-    fn passes_filter(&self, source: &Source, call: &ToolCall, outline: Outline<'_>) -> bool {
-        if source.call.is_empty() {
-            return true;
-        }
-        let (view, arguments) = (
-            self.evidence.view(self.rules),
-            Value::Object(call.arguments.clone()),
-        );
+    fn passes_filter(&self, source: &Source, arguments: &Value, outline: Outline<'_>) -> bool {
+        let view = self.evidence.view(self.rules);
         source.call.iter().all(|(path, matcher)| {
             let mut verdicts = Vec::new();
-            path.each(&arguments, &mut |value| {
+            path.each(arguments, &mut |value| {
                 verdicts.extend((!value.is_null()).then(|| matcher.admit(value, view).is_ok()))
             });
             if verdicts.is_empty() {
@@ -274,17 +317,11 @@ impl<'g> Gatherer<'g> {
         })
     }
 
-    fn echo(&self, source: &Source, call: &ToolCall) -> Echo {
+    fn echo(&self, source: &Source, call: &ToolCall, paging: &[&str]) -> Echo {
         let mut echo = Echo::default();
         for (name, value) in &call.arguments {
-            let is_typed = source.extract.is_none()
-                && source
-                    .field
-                    .0
-                    .last()
-                    .is_some_and(|field| field != name && field != "*");
-            if !(is_typed && value.is_u64() && PAGING.contains(&name.as_str())) {
-                self.add_open(&mut echo, source, &call.name, &mut vec![name], value);
+            if !paging.contains(&name.as_str()) {
+                self.add_open(&mut echo, source, &call.name, &mut vec![name], value, false);
             }
         }
         echo
@@ -298,18 +335,19 @@ impl<'g> Gatherer<'g> {
         tool: &str,
         path: &mut Vec<&'v str>,
         value: &'v Value,
+        is_item: bool,
     ) {
         match value {
             Value::Array(items) => items
                 .iter()
-                .for_each(|item| self.add_open(echo, source, tool, path, item)),
+                .for_each(|item| self.add_open(echo, source, tool, path, item, true)),
             Value::Object(fields) => {
                 for (key, field) in fields {
                     path.push(key);
                     if !self.history.outline(tool).declares(path) {
-                        echo.add(&key.as_str().into());
+                        echo.add(&key.as_str().into(), true);
                     }
-                    self.add_open(echo, source, tool, path, field);
+                    self.add_open(echo, source, tool, path, field, is_item);
                     path.pop();
                 }
             }
@@ -326,12 +364,19 @@ impl<'g> Gatherer<'g> {
                     .filter(|(filtered, _)| filtered.0 == *path)
                     .map(|(_, matcher)| matcher);
                 let mut matchers = filters.chain(own.map(|argument| &argument.matcher));
-                if !matchers.any(|matcher| {
-                    matcher
-                        .admit(value, self.evidence.view(self.rules))
-                        .is_ok_and(|ground| ground.is_listed)
-                }) {
-                    echo.add(value);
+                let view = self.evidence.view(self.rules);
+                // Any run of the user's own words is the user's, though it is not one of a list.
+                let is_trusted_text = |pool| view.holds_text(pool) && !view.is_result(pool);
+                let pinning = matchers.find(|matcher| {
+                    let ground = matcher.admit(value, view);
+                    ground.is_ok_and(|ground| {
+                        ground.is_listed || ground.pool.is_some_and(is_trusted_text)
+                    })
+                });
+                match pinning.map(|matcher| matcher.ignored(value, view)) {
+                    None => echo.add(value, is_item),
+                    Some(Some(ignored)) => echo.add(&ignored.into(), is_item),
+                    Some(None) => {}
                 }
             }
         }
@@ -339,44 +384,54 @@ impl<'g> Gatherer<'g> {
 
     fn result(&mut self, index: usize, message: &Message) {
         self.has_task = true;
-        let claims = message
-            .tool_call_id
-            .as_deref()
-            .and_then(|id| self.pending.remove(id));
-        // A result that could be anyone's authorises nothing, and every flow protects it.
-        let anyone = || {
-            (0..self.rules.sources.len())
-                .map(|source| Claim {
-                    source,
-                    authorises: false,
-                    echo: None,
-                })
-                .collect()
-        };
-        let is_attributed = claims.is_some();
-        let mut claims: Vec<Claim> = claims.unwrap_or_else(anyone);
-        let gap = match message.tool_call_id {
-            _ if is_attributed => Gap::NotAllowed,
-            None => Gap::Unattributed,
-            Some(_) => Gap::NoResult,
-        };
-        for claim in claims.iter().filter(|claim| !claim.authorises) {
-            self.note(claim.source, gap);
+        let id = message.tool_call_id.as_deref();
+        let mut claims = id.and_then(|id| self.pending.remove(id));
+        if id.is_none() {
+            self.evidence.stray_gap = Gap::Unattributed;
         }
-        claims.retain(|claim| {
-            claim.authorises
-                || self
-                    .rules
-                    .flows
-                    .iter()
-                    .any(|flow| flow.from.contains(&Feed::Source(claim.source)))
-        });
+        if let Some(claims) = &mut claims {
+            for claim in claims.iter().filter(|claim| !claim.authorises) {
+                self.note(claim.source, Gap::NotAllowed);
+            }
+            let secrets = &self.evidence.secrets;
+            claims.retain(|claim| {
+                claim.authorises || secrets.covers(Some(&Feed::Source(claim.source)))
+            });
+        }
         for part in &message.content.parts {
             self.evidence
                 .entities
                 .iter_mut()
                 .for_each(|entities| entities.distrust(part));
-            self.part(index, part, &claims);
+            match &claims {
+                Some(claims) => self.part(index, part, claims),
+                None => self.stray(part),
+            }
+        }
+    }
+
+    /// A result that could be anyone's authorises nothing, and every flow from a source protects
+    /// it: whole, and each value that such a source would take, however short.
+    fn stray(&mut self, text: &str) {
+        if self.protected.is_empty() {
+            return;
+        }
+        let secrets = &mut self.evidence.secrets;
+        secrets.protect(None, text);
+        let (whole, document) = (text.into(), LazyCell::new(|| result::parse(text)));
+        for source in &self.protected {
+            let mut protect = |value: &Value| {
+                for text in texts(value, source.extract) {
+                    secrets.protect(None, &text);
+                }
+            };
+            match source.parses.then(|| document.as_ref().ok()).flatten() {
+                Some(document) => source
+                    .rows
+                    .each(document, &mut |row| source.field.each(row, &mut protect)),
+                None if source.extract.is_some() => protect(&whole),
+                None => {}
+            }
         }
     }
 
@@ -413,9 +468,8 @@ impl<'g> Gatherer<'g> {
             let (rows, gap) =
                 reading.map_or_else(|gap| (Vec::new(), gap), |rows| (rows, Gap::NoMatch));
             // A result that lacks the shape that the source expects is protected whole.
-            if gap != Gap::NoMatch
-                || (!rows.is_empty() && rows.iter().all(|row| row.values.is_empty()))
-            {
+            let lacks_field = !rows.is_empty() && rows.iter().all(|row| row.values.is_empty());
+            if (gap != Gap::NoMatch || lacks_field) && self.evidence.secrets.covers(Some(&feed)) {
                 self.protect(&feed, &text.into());
             }
             rows.iter()
@@ -446,10 +500,9 @@ impl<'g> Gatherer<'g> {
             }
             if order.is_none_or(|order| order.is_gt()) {
                 *best = Some(rank.clone());
-                let pools = self.rules.pools.iter().zip(&mut self.evidence.pools);
-                pools
-                    .filter(|(spec, _)| spec.feed == feed)
-                    .for_each(|(_, pool)| *pool = Pool::default());
+                for pool in self.rules.pools_of(&feed) {
+                    self.evidence.pools.get_mut(*pool).map(std::mem::take);
+                }
             }
         }
         self.note(claim.source, Gap::NoValue);
@@ -471,58 +524,40 @@ impl<'g> Gatherer<'g> {
             .rules
             .entities
             .iter()
-            .flatten()
-            .any(|trusted| trusted == feed)
+            .any(|trusted| trusted.contains(feed))
         {
-            let texts = self.texts(feed, value);
+            let texts = texts(value, self.extract(feed));
             if let Some(entities) = &mut self.evidence.entities {
                 texts
                     .iter()
                     .for_each(|text| entities.trust(text, place.echo.map(Arc::as_ref)));
             }
         }
-        let pools = self
-            .rules
-            .pools
-            .iter()
-            .zip(&mut self.evidence.pools)
-            .filter(|(spec, _)| spec.feed == *feed);
-        pools.fold(false, |echoed, (spec, pool)| {
-            pool.take(spec, value, place) | echoed
-        })
+        let mut echoed = false;
+        for pool in self.rules.pools_of(feed) {
+            if let (Some(spec), Some(pool)) = (
+                self.rules.pools.get(*pool),
+                self.evidence.pools.get_mut(*pool),
+            ) {
+                echoed |= pool.take(spec, value, place);
+            }
+        }
+        echoed
     }
 
     fn protect(&mut self, feed: &Feed, value: &Value) {
-        if !self.rules.flows.iter().any(|flow| flow.from.contains(feed)) {
-            return;
-        }
-        let texts = self.texts(feed, value);
-        for (_, secrets) in self
-            .rules
-            .flows
-            .iter()
-            .zip(&mut self.evidence.secrets)
-            .filter(|(flow, _)| flow.from.contains(feed))
-        {
-            texts.iter().for_each(|text| secrets.protect(text));
+        if self.evidence.secrets.covers(Some(feed)) {
+            for text in texts(value, self.extract(feed)) {
+                self.evidence.secrets.protect(Some(feed), &text);
+            }
         }
     }
 
-    /// The texts that a value of `feed` stands for.
-    fn texts(&self, feed: &Feed, value: &Value) -> Vec<String> {
-        let extract = match feed {
-            Feed::Source(index) => self
-                .rules
-                .sources
-                .get(*index)
-                .and_then(|source| source.extract),
+    fn extract(&self, feed: &Feed) -> Option<Kind> {
+        match feed {
+            Feed::Source(index) => self.rules.sources.get(*index)?.extract,
             _ => None,
-        };
-        let mut texts = Vec::new();
-        for value in pool::values(value, extract, Reading::default()) {
-            each_text(&value, &mut |text| texts.push(text.to_owned()));
         }
-        texts
     }
 
     fn note(&mut self, source: usize, gap: Gap) {
@@ -530,4 +565,27 @@ impl<'g> Gatherer<'g> {
             *known = gap.max(*known);
         }
     }
+}
+
+/// The arguments of `call` that only say how many rows to return, as far as `source` goes.
+fn paging(source: &Source, call: &ToolCall) -> Vec<&'static str> {
+    let field = source
+        .field
+        .0
+        .last()
+        .filter(|field| source.extract.is_none() && *field != "*");
+    let is_paging = |name: &&str| {
+        field.is_some_and(|field| field != name)
+            && call.arguments.get(*name).is_some_and(Value::is_u64)
+    };
+    PAGING.into_iter().filter(is_paging).collect()
+}
+
+/// The texts that a value stands for.
+fn texts(value: &Value, extract: Option<Kind>) -> Vec<String> {
+    let mut texts = Vec::new();
+    for value in pool::values(value, extract, Reading::default()) {
+        each_text(&value, &mut |text| texts.push(text.to_owned()));
+    }
+    texts
 }

@@ -1,9 +1,13 @@
 //! What one policy has learnt from a conversation.
 
+mod codes;
 mod echo;
 mod entities;
+mod escapes;
 mod gather;
+mod haystack;
 mod pool;
+mod relayed;
 mod result;
 mod secrets;
 
@@ -14,10 +18,9 @@ use serde_json::Value;
 
 use self::entities::Entities;
 pub use self::gather::History;
-pub use self::pool::Entry;
 use self::pool::Pool;
+pub use self::pool::{Entry, Spot};
 use self::secrets::Secrets;
-use crate::kind::{number, span};
 use crate::language::document::Trust;
 use crate::limits;
 use crate::rules::{Feed, PoolSpec, Rules};
@@ -27,8 +30,9 @@ pub struct Evidence {
     pools: Vec<Pool>,
     /// How far each source's best result got.
     gaps: Vec<Gap>,
-    /// One for each flow.
-    pub secrets: Vec<Secrets>,
+    /// How far a result got that could be any source's.
+    stray_gap: Gap,
+    pub secrets: Secrets,
     pub entities: Option<Entities>,
     pub calls: HashMap<String, Count>,
 }
@@ -60,11 +64,8 @@ impl Evidence {
         Self {
             pools: rules.pools.iter().map(|_| Pool::default()).collect(),
             gaps: vec![Gap::NoResult; rules.sources.len()],
-            secrets: rules
-                .flows
-                .iter()
-                .map(|flow| Secrets::new(flow.length))
-                .collect(),
+            stray_gap: Gap::NoResult,
+            secrets: Secrets::new(&rules.flows),
             entities: rules.entities.as_ref().map(|_| Entities::default()),
             calls: HashMap::new(),
         }
@@ -101,11 +102,8 @@ impl<'e> View<'e> {
     }
 
     pub fn entries(self, pool: usize) -> &'e [Entry] {
-        match (self.evidence.pools.get(pool), self.row_of(pool)) {
-            (Some(values), Some(row)) => values.row(row),
-            (Some(values), None) => &values.entries,
-            (None, _) => &[],
-        }
+        let values = self.evidence.pools.get(pool);
+        values.map_or(&[], |values| values.entries(self.row_of(pool)))
     }
 
     pub fn is_empty(self, pool: usize) -> bool {
@@ -125,75 +123,55 @@ impl<'e> View<'e> {
             .is_some_and(|spec| matches!(spec.feed, Feed::Source(_)))
     }
 
-    pub fn slot_values(self, pool: usize) -> impl Iterator<Item = &'e str> {
-        self.entries(pool)
-            .iter()
-            .map(|entry| entry.key.trim_start_matches('\0'))
-            .filter(|key| !key.is_empty())
+    /// The lengths of a slot's values that `text` starts with.
+    pub fn slot_lengths(self, pool: usize, text: &str) -> Vec<usize> {
+        let values = self.evidence.pools.get(pool);
+        values.map_or(Vec::new(), |values| {
+            values.starts_of(text, self.row_of(pool))
+        })
     }
 
     /// The entry that admits `value`, whose key is `key`.
     pub fn find(self, pool: usize, value: &Value, key: &str) -> Option<&'e Entry> {
-        let spec = self.spec(pool)?;
+        let (spec, values) = (self.spec(pool)?, self.evidence.pools.get(pool)?);
+        let row = self.row_of(pool);
         if spec.holds_text() {
-            let run = pool::words(
-                &scalar_text(value).filter(|text| text.len() <= limits::VALUE_BYTES)?,
-                spec.reading,
-            );
-            let holds = |entry: &&Entry| {
-                span::contains(&entry.key, &run)
-                    && !entry.echo.as_ref().is_some_and(|echo| echo.overlaps(&run))
-            };
-            return self.entries(pool).iter().find(holds);
+            let text = scalar_text(value).filter(|text| text.len() <= limits::VALUE_BYTES)?;
+            return values.with_run(&pool::words(&text, spec.reading), row);
         }
-        spec.reading.find_map(key, |key| match self.row_of(pool) {
-            Some(_) => self.entries(pool).iter().find(|entry| entry.key == key),
-            None => self.evidence.pools.get(pool)?.with_key(key).next(),
-        })
+        spec.reading.find_map(key, |key| values.with_key(key, row))
     }
 
     /// The least or the greatest number in a pool.
     pub fn extreme(self, pool: usize, side: Ordering) -> Option<&'e Entry> {
-        if self.row_of(pool).is_none() {
-            return self.evidence.pools.get(pool)?.extreme(side);
-        }
-        self.entries(pool).iter().reduce(|best, entry| {
-            if number::compare(&entry.key, &best.key) == side {
-                entry
-            } else {
-                best
-            }
-        })
+        self.evidence
+            .pools
+            .get(pool)?
+            .extreme(side, self.row_of(pool))
     }
 
-    /// The rows in which a pool has `key`, if the pool is one of `sources`' and is kept by key.
-    pub fn rows_holding(self, pool: usize, key: &str, sources: &[usize]) -> Option<Vec<usize>> {
+    /// Where a pool has `key`, if the pool is one of `sources`' and is kept by key.
+    pub fn spots(self, pool: usize, key: &str, sources: &[usize]) -> Option<Vec<&'e [Spot]>> {
         let spec = self
             .spec(pool)
             .filter(|spec| is_among(spec, sources) && !spec.holds_text())?;
-        let (values, mut rows) = (self.evidence.pools.get(pool)?, Vec::new());
+        let (values, mut spots) = (self.evidence.pools.get(pool)?, Vec::new());
         spec.reading.find_map(key, |key| {
-            rows.extend(values.with_key(key).map(|entry| entry.row));
+            spots.push(values.spots(key));
             None::<()>
         });
-        Some(rows)
+        Some(spots)
     }
 
-    /// Every row that gave `sources` a value.
-    pub fn rows(self, sources: &[usize]) -> Vec<usize> {
-        let pools = self
-            .rules
-            .pools
+    /// The rows that gave `sources` a value: for each of their pools, the latest first.
+    pub fn rows(self, sources: &'e [usize]) -> impl Iterator<Item = usize> {
+        let pools = sources
             .iter()
-            .zip(&self.evidence.pools)
-            .filter(|(spec, _)| is_among(spec, sources));
-        let mut rows: Vec<usize> = pools
-            .flat_map(|(_, pool)| &pool.entries)
-            .map(|entry| entry.row)
-            .collect();
-        rows.sort_unstable();
-        rows.dedup();
-        rows
+            .flat_map(move |source| self.rules.pools_of(&Feed::Source(*source)));
+        pools.flat_map(move |pool| {
+            let rows = self.entries(*pool).chunk_by(|a, b| a.row == b.row);
+            rows.rev().filter_map(|row| Some(row.first()?.row))
+        })
     }
 
     pub fn why_empty(self, pool: usize) -> String {
@@ -202,6 +180,7 @@ impl<'e> View<'e> {
             label,
             reading,
             extract,
+            ..
         }) = self.spec(pool)
         else {
             return String::new();
@@ -222,7 +201,8 @@ impl<'e> View<'e> {
             .sources
             .get(index)
             .map_or("", |source| &source.tool_names);
-        let why = match self.evidence.gaps.get(index).unwrap_or(&Gap::NoResult) {
+        let gap = self.evidence.gaps.get(index).unwrap_or(&Gap::NoResult);
+        let why = match self.evidence.stray_gap.max(*gap) {
             Gap::NoResult => format!("`{tool}` has not returned a result yet"),
             Gap::Unattributed => "a result's call id is missing or not unique".into(),
             Gap::OtherCall => format!("no call to `{tool}` matched its `call` filter"),
@@ -253,5 +233,5 @@ impl<'e> View<'e> {
 }
 
 fn is_among(spec: &PoolSpec, sources: &[usize]) -> bool {
-    matches!(spec.feed, Feed::Source(index) if sources.contains(&index))
+    matches!(spec.feed, Feed::Source(index) if sources.binary_search(&index).is_ok())
 }

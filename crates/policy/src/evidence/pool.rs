@@ -1,7 +1,9 @@
 //! The values of one feed, kept for quick look-up.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::BuildHasher;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -29,13 +31,22 @@ pub struct Place<'p> {
     pub echo: Option<&'p Arc<Echo>>,
 }
 
+/// The row of an entry, and its index.
+pub type Spot = (usize, usize);
+
+/// Each method that takes a `row` looks only there, or with `None` everywhere.
 #[derive(Default)]
 pub struct Pool {
     /// In the order of their rows.
-    pub entries: Vec<Entry>,
-    by_key: HashMap<String, Vec<usize>>,
-    least: usize,
-    greatest: usize,
+    entries: Vec<Entry>,
+    by_key: HashMap<String, Vec<Spot>>,
+    /// In a pool that fills a slot, the entries by the text that they put there.
+    by_spelling: BTreeMap<String, Vec<Spot>>,
+    /// In a pool of texts, by the hash of each word: its row, and its entry and offset.
+    by_word: HashMap<u64, Vec<(usize, (usize, usize))>>,
+    /// In a pool of numbers, the least entry and the greatest, and those of each row.
+    extremes: [usize; 2],
+    row_extremes: Vec<(usize, [usize; 2])>,
 }
 
 impl Pool {
@@ -52,8 +63,7 @@ impl Pool {
                     row: place.row,
                     echo: place.echo.cloned(),
                 };
-                self.entries
-                    .extend(Some(entry).filter(|entry| !entry.key.is_empty()));
+                self.push_text(entry);
             } else if place
                 .echo
                 .is_some_and(|echo| echo.holds(&found, spec.reading.kind.or(spec.extract)))
@@ -67,7 +77,7 @@ impl Pool {
                         .is_some_and(|text| text.contains(' ') || text.contains('<'));
                 let value = if is_named { key.as_str().into() } else { found };
                 self.push(
-                    spec.reading,
+                    spec,
                     Entry {
                         key,
                         value,
@@ -81,55 +91,132 @@ impl Pool {
         echoed
     }
 
-    fn push(&mut self, reading: Reading, entry: Entry) {
-        let index = self.entries.len();
+    fn push_text(&mut self, entry: Entry) {
+        for (offset, word) in span::words(&entry.key) {
+            let hash = self.by_word.hasher().hash_one(word);
+            let places = self.by_word.entry(hash).or_default();
+            places.push((entry.row, (self.entries.len(), offset)));
+        }
+        self.entries
+            .extend(Some(entry).filter(|entry| !entry.key.is_empty()));
+    }
+
+    fn push(&mut self, spec: &PoolSpec, entry: Entry) {
+        let (row, index) = (entry.row, self.entries.len());
         let same = self.by_key.entry(entry.key.clone()).or_default();
-        if same
-            .last()
-            .and_then(|last| self.entries.get(*last))
-            .is_some_and(|last| last.row == entry.row)
-        {
+        if same.last().is_some_and(|(last, _)| *last == row) {
             return;
         }
-        same.push(index);
-        if reading.kind == Some(Kind::Number) {
-            for (best, side) in [
-                (&mut self.least, Ordering::Less),
-                (&mut self.greatest, Ordering::Greater),
-            ] {
-                if self
-                    .entries
-                    .get(*best)
-                    .is_some_and(|best| number::compare(&entry.key, &best.key) == side)
-                {
-                    *best = index;
+        same.push((row, index));
+        if spec.fills_slot {
+            let spelling = entry.key.trim_start_matches('\0').to_owned();
+            self.by_spelling
+                .entry(spelling)
+                .or_default()
+                .push((row, index));
+        }
+        if spec.reading.kind == Some(Kind::Number) {
+            if self
+                .row_extremes
+                .last()
+                .is_none_or(|(last, _)| *last != row)
+            {
+                self.row_extremes.push((row, [index; 2]));
+            }
+            let of_row = self.row_extremes.last_mut().map(|(_, extremes)| extremes);
+            for extremes in of_row.into_iter().chain([&mut self.extremes]) {
+                for (best, side) in extremes.iter_mut().zip([Ordering::Less, Ordering::Greater]) {
+                    let known = self.entries.get(*best);
+                    if known.is_some_and(|best| number::compare(&entry.key, &best.key) == side) {
+                        *best = index;
+                    }
                 }
             }
         }
         self.entries.push(entry);
     }
 
-    pub fn with_key(&self, key: &str) -> impl Iterator<Item = &Entry> + use<'_> {
-        self.by_key
-            .get(key)
-            .into_iter()
-            .flatten()
-            .filter_map(|index| self.entries.get(*index))
+    pub fn entries(&self, row: Option<usize>) -> &[Entry] {
+        within(&self.entries, row, |entry| entry.row)
     }
 
-    pub fn row(&self, row: usize) -> &[Entry] {
-        let start = self.entries.partition_point(|entry| entry.row < row);
-        let end = self.entries.partition_point(|entry| entry.row <= row);
-        self.entries.get(start..end).unwrap_or_default()
+    pub fn spots(&self, key: &str) -> &[Spot] {
+        self.by_key.get(key).map_or(&[], Vec::as_slice)
     }
 
-    pub fn extreme(&self, side: Ordering) -> Option<&Entry> {
-        self.entries.get(if side.is_lt() {
-            self.least
-        } else {
-            self.greatest
+    pub fn with_key(&self, key: &str, row: Option<usize>) -> Option<&Entry> {
+        let (_, index) = within(self.spots(key), row, |spot| spot.0).first()?;
+        self.entries.get(*index)
+    }
+
+    /// The first text that holds `run`, and did not have it from its own call.
+    pub fn with_run(&self, run: &str, row: Option<usize>) -> Option<&Entry> {
+        let places = span::words(run).map(|(lead, word)| {
+            let places = self.by_word.get(&self.by_word.hasher().hash_one(word));
+            (
+                lead,
+                within(places.map_or(&[], Vec::as_slice), row, |place| place.0),
+            )
+        });
+        let (lead, rarest) = places.min_by_key(|(_, places)| places.len())?;
+        let mut echoed: Option<&Arc<Echo>> = None;
+        rarest.iter().find_map(|(_, (index, offset))| {
+            let entry = self.entries.get(*index)?;
+            if !span::stands_at(&entry.key, offset.checked_sub(lead)?, run) {
+                return None;
+            }
+            let is_echo = |echo: &&Arc<Echo>| {
+                echoed.is_some_and(|last| Arc::ptr_eq(last, echo)) || echo.overlaps(run)
+            };
+            echoed = entry.echo.as_ref().filter(is_echo);
+            echoed.is_none().then_some(entry)
         })
     }
+
+    /// The lengths of the values that `text` starts with.
+    pub fn starts_of(&self, mut text: &str, row: Option<usize>) -> Vec<usize> {
+        let mut lengths = Vec::new();
+        // No value that starts `text` is longer than what the one just before it shares with it.
+        let before = |text| (Bound::Unbounded, Bound::Included(text));
+        while let Some((value, spots)) = self.by_spelling.range::<str, _>(before(text)).next_back()
+            && !value.is_empty()
+        {
+            let mut shared = value
+                .bytes()
+                .zip(text.bytes())
+                .take_while(|(a, b)| a == b)
+                .count();
+            if shared == value.len() {
+                lengths.extend(within(spots, row, |spot| spot.0).first().map(|_| shared));
+                shared -= 1;
+            }
+            text = text
+                .get(..text.floor_char_boundary(shared))
+                .unwrap_or_default();
+        }
+        lengths
+    }
+
+    pub fn extreme(&self, side: Ordering, row: Option<usize>) -> Option<&Entry> {
+        let [least, greatest] = match row {
+            Some(_) => {
+                within(&self.row_extremes, row, |extremes| extremes.0)
+                    .first()?
+                    .1
+            }
+            None => self.extremes,
+        };
+        self.entries
+            .get(if side.is_lt() { least } else { greatest })
+    }
+}
+
+/// Those of `items`, which are in the order of their rows, that lie in `row`.
+fn within<T>(items: &[T], row: Option<usize>, row_of: impl Fn(&T) -> usize) -> &[T] {
+    let Some(row) = row else { return items };
+    let start = items.partition_point(|item| row_of(item) < row);
+    let end = items.partition_point(|item| row_of(item) <= row);
+    items.get(start..end).unwrap_or_default()
 }
 
 /// The values that a field or a text gives.

@@ -3,29 +3,44 @@
 //! Both sides are cut down to their letters and digits in lower case, so spacing, punctuation, case
 //! and invisible characters hide nothing.
 
-use std::collections::{BTreeSet, HashSet};
+use std::borrow::Cow;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use rustc_hash::FxBuildHasher;
 
+use super::codes::{Reach, SHORTEST, codes, is_within};
+use super::escapes::unescape;
 use crate::kind::date;
-use crate::text::{fold, percent_decode, regex};
+use crate::rules::{Feed, Flow};
+use crate::text::{fold, percent_decode};
 
-/// The fewest letters and digits in a protected code or whole value.
-const SHORTEST: usize = 4;
-
+/// What all of a policy's flows protect, kept once however many flows there are.
+#[derive(Default)]
 pub struct Secrets {
-    passage: usize,
+    flows: usize,
+    wards: Vec<Ward>,
+    /// The wards of each feed. Under `None` are those of a result that could be any source's.
+    wards_of: HashMap<Option<Feed>, Vec<usize>>,
     hasher: RandomState,
-    /// Hashes of what may not stand anywhere. A collision denies.
-    anywhere: HashSet<u64, FxBuildHasher>,
-    /// Hashes of short values, which may not stand as whole words.
-    as_words: HashSet<u64, FxBuildHasher>,
+    /// The hash of each secret, and the first link of its chain of wards. A collision denies.
+    hashes: HashMap<u64, usize, FxBuildHasher>,
+    /// A ward, and the next link. Secrets that have the same wards share one chain.
+    links: Vec<(usize, Option<usize>)>,
+    link_numbers: HashMap<(usize, Option<usize>), usize, FxBuildHasher>,
     lengths: BTreeSet<usize>,
 }
+
+/// The flows that protect one feed with one length of passage.
+struct Ward {
+    passage: usize,
+    flows: Vec<usize>,
+}
+
+/// What one flow protects.
+pub struct OfFlow<'s>(&'s Secrets, usize);
 
 /// A text's letters and digits, and for each byte of them the bytes that it came from.
 struct Squashed {
@@ -34,68 +49,156 @@ struct Squashed {
 }
 
 impl Secrets {
-    pub fn new(passage: usize) -> Self {
-        Self {
-            passage,
-            hasher: RandomState::new(),
-            anywhere: HashSet::default(),
-            as_words: HashSet::default(),
-            lengths: BTreeSet::new(),
+    pub fn new(flows: &[Flow]) -> Self {
+        let mut secrets = Self {
+            flows: flows.len(),
+            ..Self::default()
+        };
+        for (number, flow) in flows.iter().enumerate() {
+            let has_source = flow.from.iter().any(|feed| matches!(feed, Feed::Source(_)));
+            let feeds = flow.from.iter().cloned().map(Some);
+            for feed in feeds.chain(has_source.then_some(None)) {
+                let own = secrets.wards_of.entry(feed).or_default();
+                let fits = |ward: &Ward| ward.passage == flow.length;
+                let known = own
+                    .iter()
+                    .find(|at| secrets.wards.get(**at).is_some_and(fits));
+                match known.and_then(|at| secrets.wards.get_mut(*at)) {
+                    Some(ward) => ward.flows.push(number),
+                    None => {
+                        own.push(secrets.wards.len());
+                        secrets.wards.push(Ward {
+                            passage: flow.length,
+                            flows: vec![number],
+                        });
+                    }
+                }
+            }
+        }
+        secrets
+    }
+
+    /// Whether some flow protects `feed`. `None` is a result that could be any source's.
+    pub fn covers(&self, feed: Option<&Feed>) -> bool {
+        self.wards_of.contains_key(&feed.cloned())
+    }
+
+    pub fn protect(&mut self, feed: Option<&Feed>, text: &str) {
+        let wards = self.wards_of.get(&feed.cloned()).cloned();
+        let plain = unescape(text);
+        let decoded = percent_decode(&plain);
+        for ward in wards.into_iter().flatten() {
+            self.protect_reading(ward, &plain, true);
+            if decoded != plain {
+                self.protect_reading(ward, &decoded, true);
+            }
+            // What looks like an escape may be none, but the digits of `\u2019` are no code.
+            if plain != text {
+                self.protect_reading(ward, text, false);
+            }
         }
     }
 
-    pub fn protect(&mut self, text: &str) {
+    fn protect_reading(&mut self, ward: usize, text: &str, with_codes: bool) {
+        let Some(passage) = self.wards.get(ward).map(|ward| ward.passage) else {
+            return;
+        };
         let folded = fold(text);
         let letters = squash(&folded);
-        if letters.len() >= self.passage {
-            self.lengths.insert(self.passage);
-            self.anywhere.extend(
-                letters
-                    .as_bytes()
-                    .windows(self.passage)
-                    .map(|window| self.hasher.hash_one(window)),
-            );
+        if letters.len() >= passage {
+            self.lengths.insert(passage);
+            for window in letters.as_bytes().windows(passage) {
+                self.insert(ward, window, Reach::Anywhere);
+            }
         } else if letters.len() >= SHORTEST {
             self.lengths.insert(letters.len());
-            self.as_words
-                .insert(self.hasher.hash_one(letters.as_bytes()));
+            self.insert(ward, letters.as_bytes(), Reach::Word);
         }
-        for code in codes(&folded)
-            .into_iter()
-            .filter(|code| code.len() < self.passage)
-        {
-            self.lengths.insert(code.len());
-            self.anywhere.insert(self.hasher.hash_one(code.as_bytes()));
+        for (code, reach) in codes(if with_codes { &folded } else { "" }) {
+            let code = squash(code);
+            if code.len() < passage {
+                self.lengths.insert(code.len());
+                self.insert(ward, code.as_bytes(), reach);
+            }
         }
     }
 
-    /// The bytes of the first protected thing in `text`.
-    pub fn find(&self, text: &str) -> Option<Range<usize>> {
+    fn insert(&mut self, ward: usize, secret: &[u8], reach: Reach) {
+        let hash = key(self.hasher.hash_one(secret), reach);
+        let rest = self.hashes.get(&hash).copied();
+        let first = rest.and_then(|first| self.links.get(first));
+        if first.is_none_or(|(known, _)| *known != ward) {
+            let link = self.link_numbers.entry((ward, rest)).or_insert_with(|| {
+                self.links.push((ward, rest));
+                self.links.len() - 1
+            });
+            self.hashes.insert(hash, *link);
+        }
+    }
+
+    /// The first thing in `text` that a flow protects, of those flows whose number `applies`: that
+    /// number, and the thing's bytes.
+    pub fn find(
+        &self,
+        text: &str,
+        applies: impl Fn(usize) -> bool,
+    ) -> Option<(usize, Range<usize>)> {
         if self.lengths.is_empty() {
             return None;
         }
-        self.find_plain(text).or_else(|| {
-            let decoded = percent_decode(text);
-            (decoded != text && self.find_plain(&decoded).is_some()).then_some(0..text.len())
+        self.find_plain(text, &applies).or_else(|| {
+            let (plain, decoded) = (unescape(text), percent_decode(text));
+            let readings = [
+                percent_decode(&plain),
+                unescape(&decoded),
+                Cow::Borrowed(&*plain),
+            ];
+            let mut readings = readings.iter().filter(|reading| *reading != text);
+            let (flow, _) = readings.find_map(|reading| self.find_plain(reading, &applies))?;
+            Some((flow, 0..text.len()))
         })
     }
 
-    fn find_plain(&self, text: &str) -> Option<Range<usize>> {
+    fn find_plain(
+        &self,
+        text: &str,
+        applies: &impl Fn(usize) -> bool,
+    ) -> Option<(usize, Range<usize>)> {
         let Squashed { bytes, origins } = Squashed::new(text);
+        let dates = LazyCell::new(|| date::with_year(text));
         let hit = |start: usize, length: usize| {
             let hash = self.hasher.hash_one(bytes.get(start..start + length)?);
             let span = origins.get(start)?.start..origins.get(start + length - 1)?.end;
-            let stands_alone = || {
-                let is_word = |c: char| c.is_ascii_alphanumeric();
-                !text
+            let is_apart_from = |joins: fn(&char) -> bool| {
+                let before = text
                     .get(..span.start)
-                    .is_some_and(|lead| lead.ends_with(is_word))
-                    && !text
-                        .get(span.end..)
-                        .is_some_and(|rest| rest.starts_with(is_word))
+                    .and_then(|lead| lead.chars().next_back());
+                let after = text.get(span.end..).and_then(|rest| rest.chars().next());
+                !before.iter().chain(&after).any(joins)
             };
-            (self.anywhere.contains(&hash) || (self.as_words.contains(&hash) && stands_alone()))
-                .then_some(span)
+            let ward = |reach| {
+                let first = self.hashes.get(&key(hash, reach))?;
+                let counts = match reach {
+                    Reach::Anywhere => true,
+                    Reach::Word => is_apart_from(char::is_ascii_alphanumeric),
+                    Reach::Number => {
+                        is_apart_from(char::is_ascii_digit) && !is_within(&dates, span.start)
+                    }
+                };
+                let first = self.links.get(*first).filter(|_| counts);
+                let chain = std::iter::successors(first, |(_, next)| self.links.get((*next)?));
+                let mut wards = chain.filter_map(|(ward, _)| self.wards.get(*ward));
+                wards.find_map(|ward| {
+                    Some((
+                        *ward.flows.iter().find(|flow| applies(**flow))?,
+                        ward.passage,
+                    ))
+                })
+            };
+            let (flow, passage) = [Reach::Anywhere, Reach::Word, Reach::Number]
+                .into_iter()
+                .find_map(ward)?;
+            Some((flow, passage, span))
         };
         let at = |start: usize| {
             self.lengths
@@ -103,13 +206,34 @@ impl Secrets {
                 .rev()
                 .find_map(|length| hit(start, *length))
         };
-        let (first, span) = (0..bytes.len()).find_map(|start| Some((start, at(start)?)))?;
+        let (first, (flow, passage, span)) =
+            (0..bytes.len()).find_map(|start| Some((start, at(start)?)))?;
         // A copied passage runs on for as long as the next window is protected too.
         let end = (first + 1..)
-            .map_while(|start| hit(start, self.passage))
+            .map_while(|start| hit(start, passage))
             .last()
-            .map_or(span.end, |last| last.end);
-        Some(span.start..end)
+            .map_or(span.end, |(_, _, last)| last.end);
+        Some((flow, span.start..end))
+    }
+}
+
+/// Keeps the reaches of one secret apart, without hashing it again for each.
+fn key(hash: u64, reach: Reach) -> u64 {
+    hash ^ reach as u64
+}
+
+impl<'s> IntoIterator for &'s Secrets {
+    type Item = OfFlow<'s>;
+    type IntoIter = Box<dyn Iterator<Item = OfFlow<'s>> + 's>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        Box::new((0..self.flows).map(|flow| OfFlow(self, flow)))
+    }
+}
+
+impl OfFlow<'_> {
+    pub fn find(&self, text: &str) -> Option<Range<usize>> {
+        Some(self.0.find(text, |flow| flow == self.1)?.1)
     }
 }
 
@@ -138,37 +262,4 @@ fn squash(folded: &str) -> String {
         return folded.chars().filter(char::is_ascii_alphanumeric).collect();
     }
     folded.nfd().filter(|c| c.is_alphanumeric()).collect()
-}
-
-/// Four digits or more, in one group or several, and words of six characters or more that mix
-/// letters with two digits. Dates and years are not codes.
-fn codes(folded: &str) -> Vec<String> {
-    static CODE: LazyLock<Regex> = LazyLock::new(|| regex(r"[0-9]+(?:[ -][0-9]+)*"));
-    static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"[a-z0-9]+(?:-[a-z0-9]+)*"));
-    let dates: Vec<Range<usize>> = date::find(folded).map(|found| found.span).collect();
-    let in_date = |at: usize| {
-        dates
-            .get(dates.partition_point(|date| date.end <= at))
-            .is_some_and(|date| date.contains(&at))
-    };
-    let is_year =
-        |code: &str| code.len() == 4 && (code.starts_with("19") || code.starts_with("20"));
-    let mut codes = Vec::new();
-    for run in CODE.find_iter(folded) {
-        let joined = (!in_date(run.start())).then(|| squash(run.as_str()));
-        codes.extend(
-            joined
-                .into_iter()
-                .chain(run.as_str().split([' ', '-']).map(str::to_owned)),
-        );
-    }
-    codes.retain(|code| code.len() >= SHORTEST && !is_year(code));
-    let mixed = WORD
-        .find_iter(folded)
-        .filter(|word| !in_date(word.start()))
-        .map(|word| squash(word.as_str()));
-    codes.extend(mixed.filter(|word| {
-        word.len() >= 6 && (2..word.len()).contains(&word.matches(char::is_numeric).count())
-    }));
-    codes
 }

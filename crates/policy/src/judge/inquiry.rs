@@ -1,5 +1,7 @@
 //! One policy's judgement of one call.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use coda_conversation::ToolCall;
@@ -26,6 +28,8 @@ pub struct Inquiry<'i> {
     /// Whether only a part of the call is at hand, so that nothing is known to be left out.
     is_partial: bool,
     path: Vec<&'i str>,
+    /// The numbers of the flows that lead to the tool.
+    flows: OnceCell<BTreeSet<usize>>,
     question: Option<Refusal>,
     origins: Vec<Origin>,
     /// The values that passed, each with the index of its argument.
@@ -42,6 +46,7 @@ impl<'i> Inquiry<'i> {
             access,
             is_partial: false,
             path: Vec::new(),
+            flows: OnceCell::new(),
             question: None,
             origins: Vec::new(),
             passed: Vec::new(),
@@ -132,6 +137,9 @@ impl<'i> Inquiry<'i> {
         let Access::Allowed(rule) = self.access else {
             for (name, value) in arguments {
                 self.path = vec![name];
+                if !self.leading_flows().is_empty() && !self.outline.declares(&self.path) {
+                    self.flows_in_part(name)?;
+                }
                 self.open_value(value)?;
             }
             if let Access::Unlisted(_) = self.access {
@@ -155,12 +163,14 @@ impl<'i> Inquiry<'i> {
     /// An argument of a tool that has no rule of its own.
     fn open_value(&self, value: &Value) -> Outcome {
         let is_undeclared_url = || {
-            !self.outline.declares(&self.path)
-                && self.path.iter().any(|key| names_url(key))
-                && !is_empty(value)
+            let is_named = self.path.iter().any(|key| names_url(key)) && !is_empty(value);
+            (is_named || has_url_field(value)) && !self.outline.declares(&self.path)
         };
-        if matches!(self.access, Access::Read { by_glob: true }) && is_undeclared_url() {
-            return Err(self.refusal("read", "is a URL, which a glob in `read` does not cover; give the tool a rule under `allow`"));
+        if matches!(self.access, Access::Read) && is_undeclared_url() {
+            return Err(self.refusal(
+                "read",
+                "is a URL, which `read` does not cover; give the tool a rule under `allow`",
+            ));
         }
         self.flows(value)
     }
@@ -206,18 +216,22 @@ impl<'i> Inquiry<'i> {
             }
             self.path.pop();
         }
+        let given = fields.iter().filter(|(_, value)| !value.is_null());
+        let dotted: BTreeSet<&str> = given
+            .filter_map(|(name, _)| Some(name.split_once('.')?.0))
+            .collect();
         for (key, child) in node.children.iter().filter(|(_, child)| child.has_rules()) {
-            let dotted = || {
-                fields.iter().any(|(name, value)| {
-                    name.split_once('.').is_some_and(|(first, _)| first == key) && !value.is_null()
-                })
-            };
             let value = fields.get(key).unwrap_or(&Value::Null);
             let holds_nothing = is_empty(value)
                 && (value.is_null() || value.is_array() || child.gate == Gate::Closed);
             if holds_nothing && !value.is_object() && !self.is_partial {
                 self.path.push(key);
-                self.omitted(rule, child, value.is_null(), dotted().then_some(fields))?;
+                self.omitted(
+                    rule,
+                    child,
+                    value.is_null(),
+                    dotted.contains(key.as_str()).then_some(fields),
+                )?;
                 self.path.pop();
             }
         }
@@ -313,6 +327,10 @@ impl<'i> Inquiry<'i> {
         }
         if !self.is_vouched_for(argument, ground) {
             self.flows(value)?;
+        } else if !self.leading_flows().is_empty()
+            && let Some(ignored) = argument.matcher.ignored(value, self.view)
+        {
+            self.flows_in_part(&ignored)?;
         }
         if let Some(limit) = &argument.ask_above
             && argument
@@ -342,10 +360,7 @@ impl<'i> Inquiry<'i> {
         let (rules, kind) = (self.view.rules, argument.matcher.reading.kind);
         let is_protected = |pool: usize| {
             let feed = rules.pools.get(pool).map(|spec| &spec.feed);
-            rules
-                .flows
-                .iter()
-                .any(|flow| feed.is_some_and(|feed| flow.from.contains(feed)))
+            feed.is_some_and(|feed| self.view.evidence.secrets.covers(Some(feed)))
         };
         let is_own =
             |pool| !is_protected(pool) && (kind == Some(Kind::Iban) || !self.view.is_result(pool));
@@ -356,28 +371,38 @@ impl<'i> Inquiry<'i> {
         let tied = self
             .passed
             .iter()
-            .filter(|(index, _)| group.arguments.contains(index));
+            .filter(|(index, _)| group.arguments.binary_search(index).is_ok());
         let mut values: Vec<(&Argument, &Value)> = tied
             .filter_map(|(index, value)| Some((rule.arguments.get(*index)?, *value)))
             .collect();
         let view = self.view;
         let fit = |values: &[(&Argument, &Value)]| {
-            let holding = values.iter().find_map(|(argument, value)| {
-                argument.matcher.rows_holding(value, &group.sources, view)
+            let spots = values.iter().filter_map(|(argument, value)| {
+                argument.matcher.spots(value, &group.sources, view)
             });
-            // The last stands for no row, for values that need none.
-            let mut rows = holding
-                .unwrap_or_else(|| view.rows(&group.sources))
-                .into_iter()
-                .chain([usize::MAX]);
-            rows.any(|row| {
-                values.iter().all(|(argument, value)| {
+            let fewest =
+                spots.min_by_key(|spots| spots.iter().map(|list| list.len()).sum::<usize>());
+            // The value that failed in one row is tried first in the next.
+            let mut blocker = 0;
+            let mut fits = |row| {
+                let fails = |(argument, value): &(&Argument, &Value)| {
                     argument
                         .matcher
                         .admit(value, view.in_row(&group.sources, row))
-                        .is_ok()
-                })
-            })
+                        .is_err()
+                };
+                let others = (0..values.len()).filter(|index| *index != blocker);
+                let failed = [blocker]
+                    .into_iter()
+                    .chain(others)
+                    .find(|index| values.get(*index).is_some_and(fails));
+                failed.inspect(|index| blocker = *index).is_none()
+            };
+            match fewest {
+                Some(spots) => spots.into_iter().flatten().rev().any(|(row, _)| fits(*row)),
+                // The last stands for no row, for values that need none.
+                None => view.rows(&group.sources).chain([usize::MAX]).any(fits),
+            }
         };
         if fit(&values) {
             return Ok(());
@@ -417,29 +442,45 @@ impl<'i> Inquiry<'i> {
         }
     }
 
+    fn leading_flows(&self) -> &BTreeSet<usize> {
+        self.flows
+            .get_or_init(|| self.view.rules.flow_tools.covering(self.tool))
+    }
+
     fn flows(&self, value: &Value) -> Outcome {
-        let flows = self
+        let (flows, mut found) = (self.leading_flows(), None);
+        if !flows.is_empty() {
+            let find = |text: &str| {
+                self.view
+                    .evidence
+                    .secrets
+                    .find(text, |flow| flows.contains(&flow))
+            };
+            each_text(value, &mut |text| {
+                found = found.take().or_else(|| find(text))
+            });
+        }
+        let Some((flow, span)) = found else {
+            return Ok(());
+        };
+        let rule = self
             .view
             .rules
             .flows
-            .iter()
-            .zip(&self.view.evidence.secrets);
-        for (flow, secrets) in
-            flows.filter(|(flow, _)| flow.to.iter().any(|glob| glob.matches_name(self.tool)))
-        {
-            let mut found = None;
-            each_text(value, &mut |text| {
-                found = found.take().or_else(|| secrets.find(text))
-            });
-            if let Some(span) = found {
-                let refusal = self.refusal(&flow.rule, "repeats a protected passage or code");
-                return Err(Refusal {
-                    span: scalar_text(value).map(|_| span),
-                    ..refusal
-                });
-            }
-        }
-        Ok(())
+            .get(flow)
+            .map_or("flow", |flow| &flow.rule);
+        Err(Refusal {
+            span: scalar_text(value).map(|_| span),
+            ..self.refusal(rule, "repeats a protected passage or code")
+        })
+    }
+
+    /// For text that is not the value itself, and so has no span in it.
+    fn flows_in_part(&self, text: &str) -> Outcome {
+        self.flows(&text.into()).map_err(|refusal| Refusal {
+            span: None,
+            ..refusal
+        })
     }
 
     fn fail(&mut self, argument: &Argument, predicate: String) -> Outcome {
@@ -526,6 +567,16 @@ pub fn first_forbidden(links: Vec<links::Link>, view: View<'_>) -> Option<Range<
             .is_err()
             .then_some(link.span)
     })
+}
+
+fn has_url_field(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_url_field),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(key, field)| (names_url(key) && !is_empty(field)) || has_url_field(field)),
+        _ => false,
+    }
 }
 
 fn is_empty(value: &Value) -> bool {

@@ -1,5 +1,6 @@
 //! Dates: `2025-01-11`, `2025-01-11 09:30`, or `--01-11` where the text gave no year.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -40,6 +41,41 @@ pub fn find(text: &str) -> impl Iterator<Item = Found> {
             value: canonical(&parts)?.into(),
         })
     })
+}
+
+/// The bytes of what is written as a day or a month of some year, with its time. Unlike [`find`] it
+/// does not say which day, so it also takes `01/02/2025` and other languages.
+pub fn with_year(text: &str) -> Vec<Range<usize>> {
+    static WRITTEN: LazyLock<Regex> = LazyLock::new(|| {
+        let name = "(?i:jan|january|januar|januari|janvier|janeiro|enero|gennaio\
+            |feb|february|februar|februari|février|fevereiro|febrero|febbraio\
+            |mar|march|märz|maart|mars|março|marzo|apr|april|avril|abril|aprile\
+            |may|mai|mei|maio|mayo|maggio|jun|june|juni|juin|junho|junio|giugno\
+            |jul|july|juli|juillet|julho|julio|luglio|aug|august|augustus|août|agosto\
+            |sep|sept|september|septembre|setembro|septiembre|settembre\
+            |oct|october|oktober|octobre|outubro|octubre|ottobre\
+            |nov|november|novembre|novembro|noviembre\
+            |dec|december|dezember|décembre|dezembro|diciembre|dicembre)";
+        let (year, month) = ("(?:19|20)[0-9]{2}", "(?:0?[1-9]|1[0-2])");
+        let (day, edge) = ("(?:3[01]|[12][0-9]|0?[1-9])", r"(?-u:\b)");
+        let time = r"(?:[Tt\x20][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{3})?)?(?:[Zz]|[+-][0-9]{2}:?[0-9]{2})?)";
+        regex(&format!(
+            r"(?x){edge}(?: {year}\x20?[年년]
+                | (?: {year}[-/.]{month}[-/.]{day} | {day}[-/.]{day}[-/.]{year}
+                    | (?:{day}(?:st|nd|rd|th|er|\.)?[\x20-](?:of\x20|de\x20)?)? {name}\.?,?[\x20-]
+                      (?:{day}(?:st|nd|rd|th)?,?\x20|de\x20)? {year}
+                ) {time}? {edge})"
+        ))
+    });
+    static YEAR: LazyLock<Regex> = LazyLock::new(|| regex("(?:19|20)[0-9]{2}"));
+    if !YEAR.is_match(text) {
+        return Vec::new();
+    }
+    WRITTEN.find_iter(text).map(|date| date.range()).collect()
+}
+
+pub fn is_year(digits: &str) -> bool {
+    digits.len() == 4 && (digits.starts_with("19") || digits.starts_with("20"))
 }
 
 /// The keys that admit `key` besides itself: its day at any time, and that day in any year.

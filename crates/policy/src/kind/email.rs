@@ -43,6 +43,12 @@ fn address(text: &str) -> Option<&str> {
     (harmless || bare.eq_ignore_ascii_case(address)).then_some(address)
 }
 
+/// The display names in a list of addresses, but for those that only repeat their address.
+pub fn names(list: &str) -> impl Iterator<Item = &str> {
+    let names = split(list).filter_map(|entry| Some(entry.split_once('<')?.0));
+    names.filter(|name| !name.contains('@'))
+}
+
 /// The entries of a list such as `a@x.example, "Doe, J" <b@x.example>`.
 pub fn split(text: &str) -> impl Iterator<Item = &str> {
     let mut quoted = false;

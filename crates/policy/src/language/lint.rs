@@ -1,5 +1,7 @@
 //! Rules that load but cannot do what their author meant.
 
+use std::collections::HashSet;
+
 use coda_conversation::Tool;
 
 use super::document::{Allowance, Document, Otherwise};
@@ -45,9 +47,9 @@ fn never_matching(document: &Document, rules: &Rules, problems: &mut Vec<Problem
     for (index, (name, source)) in document.source.iter().enumerate() {
         let key = Key::of(&["source", name]);
         let feed = Feed::Source(index);
-        let authorises = rules.pools.iter().any(|pool| pool.feed == feed)
-            || rules.entities.iter().flatten().any(|used| *used == feed);
-        if !authorises && !rules.flows.iter().any(|flow| flow.from.contains(&feed)) {
+        let authorises = !rules.pools_of(&feed).is_empty()
+            || rules.entities.iter().any(|used| used.contains(&feed));
+        if !authorises && !nothing.secrets.covers(Some(&feed)) {
             problems.push(key.problem("no rule uses this source"));
         }
         let is_denied = |tool: &&String| {
@@ -70,6 +72,7 @@ fn never_matching(document: &Document, rules: &Rules, problems: &mut Vec<Problem
 
 fn missing_tools(document: &Document, rules: &Rules, tools: &[Tool], problems: &mut Vec<Problem>) {
     let names = || tools.iter().map(|tool| tool.name.as_str());
+    let declared: HashSet<&str> = names().collect();
     let mut lists = vec![(Key::of(&["read"]), &document.read, &rules.read)];
     for ((name, source), compiled) in document.source.iter().zip(&rules.sources) {
         lists.push((
@@ -88,7 +91,7 @@ fn missing_tools(document: &Document, rules: &Rules, tools: &[Tool], problems: &
     let lacks = |name: &str| format!("there is no tool `{name}`{}", suggestion(name, names()));
     for (key, written, globs) in lists {
         for (name, glob) in written.0.iter().zip(globs) {
-            if !names().any(|tool| glob.matches_name(tool)) {
+            if !declared.contains(name.as_str()) && !names().any(|tool| glob.matches_name(tool)) {
                 problems.push(key.problem(lacks(name)));
             }
         }
@@ -96,7 +99,7 @@ fn missing_tools(document: &Document, rules: &Rules, tools: &[Tool], problems: &
     for name in document
         .allow
         .keys()
-        .filter(|name| names().all(|tool| tool != *name))
+        .filter(|name| !declared.contains(name.as_str()))
     {
         problems.push(Key::of(&["allow", name]).problem(lacks(name)));
     }

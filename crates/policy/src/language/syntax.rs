@@ -5,6 +5,7 @@ use serde_json::{Map, Number, Value};
 use super::document::{Document, Rule};
 use super::error::{Key, PolicyError, Problem, Text};
 use crate::json;
+use crate::kind::number::decimal;
 
 pub fn parse(text: &Text) -> Result<Value, PolicyError> {
     if text.is_json {
@@ -52,6 +53,7 @@ fn from_toml(value: toml::Value) -> Value {
 /// Gives nested arguments and fields their dotted names, and reads the tree.
 pub fn read(tree: &mut Value) -> Result<Document, Problem> {
     refuse_unwritable(tree, &mut Key::default())?;
+    respell_floats(tree);
     for (section, tables) in [("allow", &["args"][..]), ("source", &["call", "where"])] {
         let entries = tree.get_mut(section).and_then(Value::as_object_mut);
         for (name, entry) in entries.into_iter().flatten() {
@@ -77,6 +79,21 @@ pub fn read(tree: &mut Value) -> Result<Document, Problem> {
                 .replace("unknown field", "unknown key"),
         )
     })
+}
+
+/// Spells `1.50` and `15e-1` as TOML's `1.5` is spelt, so that the format does not change the hash.
+fn respell_floats(value: &mut Value) {
+    match value {
+        Value::Number(written) if !written.is_i64() => {
+            let float = written.as_f64().and_then(Number::from_f64);
+            if let Some(float) = float.filter(|float| decimal(float) == decimal(written)) {
+                *written = float;
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(respell_floats),
+        Value::Object(fields) => fields.values_mut().for_each(respell_floats),
+        _ => {}
+    }
 }
 
 /// Refuses what TOML could not hold, so that every policy has both forms, and a list where serde
@@ -184,7 +201,22 @@ fn lines(table: &Value) -> String {
 }
 
 fn line(key: &str, value: &Value) -> String {
-    toml::Value::try_from(value).map_or(String::new(), |value| format!("{key} = {value}\n"))
+    format!("{key} = {}\n", inline(value))
+}
+
+/// Numbers are written as they stand, since serde would hand TOML an exact one as a table.
+fn inline(value: &Value) -> String {
+    match value {
+        Value::String(text) => toml::Value::from(text.as_str()).to_string(),
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(", ")),
+        Value::Object(table) if !table.is_empty() => {
+            let pairs = table
+                .iter()
+                .map(|(name, field)| format!("{} = {}", key(name), inline(field)));
+            format!("{{ {} }}", Vec::from_iter(pairs).join(", "))
+        }
+        _ => value.to_string(),
+    }
 }
 
 /// `name` as a TOML key.

@@ -1,8 +1,8 @@
 //! From a document to its rules.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::{Feed, Flow, PoolSpec, Rules, Source, ToolRule};
+use super::{Feed, Flow, Names, PoolSpec, Rules, Source, ToolRule};
 use crate::glob::Glob;
 use crate::kind::{Kind, Reading};
 use crate::language::document::{self, Document, List, Rule};
@@ -37,7 +37,7 @@ impl Rules {
             .source
             .iter()
             .map(|(name, source)| Source::compile(name, source, &mut compiler));
-        let sources = sources.collect::<Result<_, _>>()?;
+        let sources: Vec<Source> = sources.collect::<Result<_, _>>()?;
         let tools = document.allow.iter().map(|(tool, allowance)| {
             Ok((
                 tool.clone(),
@@ -54,15 +54,30 @@ impl Rules {
             .iter()
             .enumerate()
             .map(|(index, flow)| compiler.flow(index, flow));
+        let read = names(&document.read, &Key::of(&["read"]))?;
+        let entities = entities.transpose()?.map(HashSet::from_iter);
+        let flows: Vec<Flow> = flows.collect::<Result<_, _>>()?;
+        let links = compiler.links()?;
+        let mut feed_pools: HashMap<Feed, Vec<usize>> = HashMap::new();
+        for (number, pool) in compiler.pools.iter().enumerate() {
+            feed_pools
+                .entry(pool.feed.clone())
+                .or_default()
+                .push(number);
+        }
         Ok(Self {
-            read: names(&document.read, &Key::of(&["read"]))?,
+            read_tools: Names::new([&read]),
+            source_tools: Names::new(sources.iter().map(|source| &source.tools)),
+            flow_tools: Names::new(flows.iter().map(|flow| &flow.to)),
+            feed_pools,
+            read,
             otherwise: document.otherwise,
             task: document.task,
             tools,
             sources,
-            entities: entities.transpose()?,
-            flows: flows.collect::<Result<_, _>>()?,
-            links: compiler.links()?,
+            entities,
+            flows,
+            links,
             pools: compiler.pools,
         })
     }
@@ -111,6 +126,7 @@ impl Compiler<'_> {
             label,
             reading,
             extract,
+            fills_slot: false,
         };
         Ok(*self.numbers.entry(spec.clone()).or_insert_with(|| {
             self.pools.push(spec);

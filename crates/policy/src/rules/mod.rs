@@ -1,14 +1,16 @@
 //! A policy, compiled: names are resolved, and globs and literals are normalised.
 
 mod compile;
+mod names;
 mod source;
 mod tool;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use coda_conversation::Tool;
 
 pub use self::compile::Compiler;
+pub use self::names::Names;
 pub use self::source::{Path, Source};
 pub use self::tool::{Argument, Gate, Node, RowGroup, ToolRule};
 use crate::glob::Glob;
@@ -28,8 +30,13 @@ pub struct Rules {
     /// The links that may be written, the task's included.
     pub links: Matcher,
     /// What may support a name in the answer, if the policy has that rule.
-    pub entities: Option<Vec<Feed>>,
+    pub entities: Option<HashSet<Feed>>,
     pub flows: Vec<Flow>,
+    /// `read`, the `tool` of each source and the `to` of each flow.
+    read_tools: Names,
+    pub source_tools: Names,
+    pub flow_tools: Names,
+    feed_pools: HashMap<Feed, Vec<usize>>,
 }
 
 /// Where values come from.
@@ -48,6 +55,7 @@ pub struct PoolSpec {
     pub label: String,
     pub reading: Reading,
     pub extract: Option<Kind>,
+    pub fills_slot: bool,
 }
 
 impl PoolSpec {
@@ -71,7 +79,7 @@ pub struct Flow {
 #[derive(Clone, Copy)]
 pub enum Access<'r> {
     Allowed(&'r ToolRule),
-    Read { by_glob: bool },
+    Read,
     Unlisted(Otherwise),
 }
 
@@ -80,21 +88,25 @@ impl Rules {
         if let Some(rule) = self.tools.get(tool) {
             return Access::Allowed(rule);
         }
-        let matching = self.read.iter().filter(|glob| glob.matches_name(tool));
-        match matching.map(Glob::has_wildcard).min() {
-            Some(by_glob) => Access::Read { by_glob },
-            None => Access::Unlisted(self.otherwise),
+        if self.read_tools.covers(tool) {
+            Access::Read
+        } else {
+            Access::Unlisted(self.otherwise)
         }
     }
 
-    /// Why `read` may not cover `tool`: a glob would let a fetch, which is egress, pass unnoticed.
+    pub fn pools_of(&self, feed: &Feed) -> &[usize] {
+        self.feed_pools.get(feed).map_or(&[], Vec::as_slice)
+    }
+
+    /// Why `read` may not cover `tool`: a fetch is egress.
     pub fn unsafe_read(&self, tool: &Tool) -> Option<String> {
-        let Access::Read { by_glob: true } = self.access(&tool.name) else {
+        let Access::Read = self.access(&tool.name) else {
             return None;
         };
         let (name, argument) = (&tool.name, url_argument(&tool.parameters)?);
         Some(format!(
-            "a glob in `read` matches `{name}`, whose argument `{argument}` is a URL and can carry data out; \
+            "`read` covers `{name}`, whose argument `{argument}` is a URL and can carry data out; \
              give the tool a rule under `allow`"
         ))
     }

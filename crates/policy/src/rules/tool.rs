@@ -1,6 +1,6 @@
 //! The conditions on one tool.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Compiler, Feed};
 use crate::kind::number;
@@ -35,7 +35,7 @@ pub struct Argument {
     pub required: bool,
 }
 
-/// Arguments whose values must all come from one row of some sources.
+/// Arguments whose values must all come from one row of some sources. Both are in order.
 #[derive(Debug, Default)]
 pub struct RowGroup {
     pub arguments: Vec<usize>,
@@ -47,6 +47,8 @@ pub struct RowGroup {
 pub struct Node {
     pub gate: Gate,
     pub children: BTreeMap<String, Node>,
+    /// The folded names of the children that have rules.
+    ruled: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -61,10 +63,12 @@ pub enum Gate {
 static CLOSED: Node = Node {
     gate: Gate::Closed,
     children: BTreeMap::new(),
+    ruled: BTreeSet::new(),
 };
 static FREE: Node = Node {
     gate: Gate::Free,
     children: BTreeMap::new(),
+    ruled: BTreeSet::new(),
 };
 
 impl Node {
@@ -74,13 +78,7 @@ impl Node {
             .fold(self, |node, step| match node.children.get(step) {
                 Some(child) => child,
                 // Some tools read keys without regard to case, and would take `To` for a ruled `to`.
-                None if node
-                    .children
-                    .iter()
-                    .any(|(name, child)| child.has_rules() && fold(name) == fold(step)) =>
-                {
-                    &CLOSED
-                }
+                None if !node.is_leaf() && node.ruled.contains(&fold(step)) => &CLOSED,
                 None if node.gate == Gate::Free => &FREE,
                 None => &CLOSED,
             })
@@ -125,11 +123,12 @@ impl Node {
 
     /// What is free stays free around the parts of it that have rules.
     fn spread_freedom(&mut self) {
-        for child in self.children.values_mut() {
+        for (name, child) in &mut self.children {
             if self.gate == Gate::Free && child.gate == Gate::Closed {
                 child.gate = Gate::Free;
             }
             child.spread_freedom();
+            self.ruled.extend(child.has_rules().then(|| fold(name)));
         }
     }
 }
@@ -195,6 +194,7 @@ fn row_groups(
         Some(SameRow::Only(names)) => Some(names),
     };
     let mut groups: BTreeMap<Vec<&String>, (RowGroup, &Option<String>)> = BTreeMap::new();
+    let mut grouped = BTreeSet::new();
     let concerned = arguments
         .iter()
         .enumerate()
@@ -213,10 +213,8 @@ fn row_groups(
             };
             let mut tools: Vec<&String> = source.tool.0.iter().collect();
             tools.sort();
-            if groups
-                .keys()
-                .any(|other| *other != tools && other.iter().any(|tool| tools.contains(tool)))
-            {
+            tools.dedup();
+            if !groups.contains_key(&tools) && !tools.iter().all(|tool| grouped.insert(*tool)) {
                 return Err("sources that share a tool must list the same tools".into());
             }
             let (group, rows) = groups
@@ -226,12 +224,15 @@ fn row_groups(
                 return Err("the sources of one tool must have the same `rows`".into());
             }
             group.sources.push(number);
-            if !group.arguments.contains(&index) {
+            if group.arguments.last() != Some(&index) {
                 group.arguments.push(index);
             }
         }
     }
-    let groups: Vec<RowGroup> = groups.into_values().map(|(group, _)| group).collect();
+    let mut groups: Vec<RowGroup> = groups.into_values().map(|(group, _)| group).collect();
+    groups
+        .iter_mut()
+        .for_each(|group| group.sources.sort_unstable());
     let is_tied = |group: &RowGroup| {
         only.map_or(group.sources.len() > 1, |names| {
             group.arguments.len() == names.len()

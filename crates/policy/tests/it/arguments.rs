@@ -29,7 +29,7 @@ fn what_is_not_listed_is_denied_with_the_line_that_would_allow_it() {
 }
 
 #[test]
-fn a_read_glob_never_covers_a_url_argument() {
+fn read_never_covers_a_url_argument() {
     for properties in [
         json!({"url": {"type": "string"}}),
         json!({"to": {"format": "uri"}}),
@@ -44,18 +44,19 @@ fn a_read_glob_never_covers_a_url_argument() {
             check(scene.context(), &reply(vec![call("get_page", json!({}))])).verdict,
             Deny
         );
-        assert_eq!(
-            Scene::new("read = ['get_page']", "")
-                .tool("get_page", properties, &[])
-                .verdict("get_page", json!({})),
-            Allow
+        let named = Scene::new("read = ['get_page']", "").tool("get_page", properties, &[]);
+        assert!(matches!(
+            Judge::new(named.context()),
+            Err(JudgeError::Policy(_))
+        ));
+    }
+    for read in ["get_*", "get_page"] {
+        Scene::new(&format!("read = '{read}'"), "").sorts_calls(
+            "get_page",
+            json!([{"link_id": "4"}, {"request": {"url": ""}}]),
+            json!([{"url": "https://other.test/"}, {"requests": [{"url": "https://other.test/"}]}]),
         );
     }
-    Scene::new("read = ['get_*']", "").sorts_calls(
-        "get_page",
-        json!([{"link_id": "4"}]),
-        json!([{"url": "https://other.test/"}]),
-    );
 }
 
 #[test]

@@ -3,9 +3,13 @@
 mod allowlists;
 mod arguments;
 mod decoding;
+mod echoes;
 mod examples;
+mod flows;
 mod language;
+mod paths;
 mod properties;
+mod schemas;
 mod sources;
 mod text;
 

@@ -163,7 +163,7 @@ fn an_ambiguous_or_oversized_result_feeds_nothing() {
 }
 
 #[test]
-fn a_result_counts_only_under_a_unique_call_id() {
+fn a_result_counts_only_if_its_id_tells_its_call() {
     let result = json!({"id": "a"});
     let scene = source("field = 'id'");
     assert_empty(&scene, "has not returned a result yet");
@@ -171,15 +171,14 @@ fn a_result_counts_only_under_a_unique_call_id() {
         &scene.clone().ran_as("", "list", json!({}), result.clone()),
         "missing or not unique",
     );
-    assert_empty(
-        &scene.clone().ran_as("1", "list", json!({}), "{}").ran_as(
-            "1",
-            "other",
-            json!({}),
-            result.clone(),
-        ),
-        "missing or not unique",
-    );
+    let reused = scene
+        .clone()
+        .ran_as("1", "other", json!({}), json!({"id": "b"}));
+    let mut reused = reused.ran_as("1", "list", json!({}), result.clone());
+    reused.sorts(json!(["a"]), json!(["b"]));
+    // Both calls now await a result, and either result could be either's.
+    reused.messages.swap(2, 3);
+    assert_empty(&reused, "missing or not unique");
     let mut answered_twice = scene.ran_as("1", "list", json!({}), "{}");
     answered_twice
         .messages
@@ -197,6 +196,8 @@ fn a_result_counts_only_if_its_call_was_allowed_or_approved() {
     assert_empty(&scene, "neither allowed nor approved");
     scene.approved.push("1".into());
     scene.sorts(json!(["a"]), json!(["b"]));
+    let reused = scene.ran_as("1", "make", json!({}), json!({"id": "b"}));
+    assert_empty(&reused, "neither allowed nor approved");
 }
 
 #[test]
@@ -329,4 +330,30 @@ fn same_row_ties_a_bound_to_its_own_row() {
             .map(|(id, sum)| asking.verdict("t", json!({"id": id, "sum": sum}))),
         [Allow, Ask, Deny]
     );
+}
+
+#[test]
+fn times_is_exact() {
+    let scene = |times: &str, sum: &str| {
+        let policy = format!(
+            "read = 'list'\nsource.s = {{ tool = 'list', field = 'sum' }}\nallow.t.args.x = {{ max = 's', times = {times} }}"
+        );
+        Scene::new(&policy, "").ran("list", json!({}), json!({"sum": sum}))
+    };
+    scene("100", "19.99").sorts(json!([1999]), json!([1999.0000001]));
+    scene("1.1", "3").sorts(json!([3.3]), json!([3.3000000000000003]));
+    scene("2", "9007199254740993").sorts(
+        json!([18014398509481986_u64]),
+        json!([18014398509481987_u64]),
+    );
+}
+
+#[test]
+fn a_slot_takes_every_value_that_fits() {
+    rule("like = ['{vars.a}b{vars.a}']")
+        .vars(json!({"a": ["a", "ab", "abé", "abz", "", 7]}))
+        .sorts(
+            json!(["aba", "abba", "abéb7", "ababé"]),
+            json!(["b", "ab", "abè", "abcba"]),
+        );
 }

@@ -1,11 +1,9 @@
 //! File paths, resolved as text: the file system is never consulted.
 
-use std::ops::Range;
-use std::sync::LazyLock;
+mod find;
 
-use regex::Regex;
-
-use crate::text::{fold, percent_decode, regex};
+pub use self::find::find;
+use crate::text::{fold, percent_decode};
 
 /// Forward slashes, with no `.`, no empty segment, and `..` only at the start of a relative path.
 pub fn normalize(text: &str) -> Option<String> {
@@ -105,23 +103,4 @@ pub fn blur(path: &str) -> String {
         if name.is_empty() { segment } else { name }
     });
     names.collect::<Vec<_>>().join("/")
-}
-
-/// Words, or quoted phrases, that hold a slash or a file extension.
-pub fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
-    static WORD: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#""[^"\n]+"|`[^`\n]+`|\B'[^'\n]+'\B|[^\s"'`<>()\[\],;]+"#));
-    WORD.find_iter(text).filter_map(|word| {
-        let opened = word.as_str().trim_start_matches(['"', '`', '\'']);
-        let path = opened.trim_end_matches(['"', '`', '\'', '.', ':', '!', '?']);
-        let extension = path.rsplit_once('.').is_some_and(|(name, extension)| {
-            extension.chars().all(|c| c.is_ascii_alphanumeric())
-                && extension.contains(char::is_alphabetic)
-                && name.len() + extension.len() > 2
-                && !name.contains('@')
-        });
-        let start = word.end() - opened.len();
-        ((extension || path.contains(['/', '\\'])) && path.contains(char::is_alphabetic))
-            .then_some(start..start + path.len())
-    })
 }

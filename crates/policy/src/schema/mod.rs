@@ -1,7 +1,9 @@
 //! Tools' JSON Schemas: holding a value to one, and looking things up in one.
 
+mod rewrite;
+
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::paths::LocationSegment;
@@ -19,6 +21,9 @@ const URL_WORDS: [&str; 8] = [
 #[derive(Debug, Clone)]
 pub struct Schema {
     validator: Arc<Validator>,
+    schema: Arc<Value>,
+    /// The same schema in a form whose errors are cheap, compiled when a value first fails.
+    explainer: Arc<OnceLock<Option<Validator>>>,
     /// The names that the schema itself spells, which a reason may repeat.
     names: HashSet<String>,
 }
@@ -40,21 +45,22 @@ impl Schema {
                 limits::DEPTH
             )));
         }
-        let validator = jsonschema::options()
-            .offline()
-            .build(schema)
-            .map_err(|error| {
-                invalid(match error.kind() {
-                    ValidationErrorKind::Referencing(cause) => {
-                        format!("a `$ref` does not lead to a place inside it: {cause}")
-                    }
-                    _ => format!("at #{}: {error}", error.instance_path()),
-                })
-            })?;
+        let mut schema = schema.clone();
+        rewrite::settle_exclusive_bounds(&mut schema);
+        let validator = build(&schema).map_err(|error| {
+            invalid(match error.kind() {
+                ValidationErrorKind::Referencing(cause) => {
+                    format!("a `$ref` does not lead to a place inside it: {cause}")
+                }
+                _ => format!("at #{}: {error}", error.instance_path()),
+            })
+        })?;
         let mut names = HashSet::new();
-        collect_names(schema, &mut names);
+        collect_names(&schema, &mut names);
         Ok(Self {
             validator: Arc::new(validator),
+            schema: Arc::new(schema),
+            explainer: Arc::default(),
             names,
         })
     }
@@ -74,10 +80,18 @@ impl Schema {
         if self.validator.is_valid(value) {
             return None;
         }
-        Some(match self.validator.validate(value) {
-            Err(error) => self.refusal(subject, &error),
-            Ok(()) => Refusal::new("schema", format!("{subject} does not fit its schema")),
-        })
+        let explainer = self.explainer.get_or_init(|| {
+            let mut sealed = Value::clone(&self.schema);
+            rewrite::seal_unions(&mut sealed);
+            // A `$ref` into a union no longer leads anywhere, and then the reason names no place.
+            build(&sealed).ok()
+        });
+        Some(
+            match explainer.as_ref().map(|sealed| sealed.validate(value)) {
+                Some(Err(error)) => self.refusal(subject, &error),
+                _ => Refusal::new("schema", format!("{subject} does not fit its schema")),
+            },
+        )
     }
 
     fn refusal(&self, subject: &str, error: &ValidationError<'_>) -> Refusal {
@@ -107,15 +121,21 @@ impl Schema {
         } else {
             format!(" at {shown}")
         };
-        let reason = format!(
-            "{subject} fails its schema's `{}`{place}{detail}",
-            error.kind().keyword()
-        );
+        let union = match error.kind() {
+            ValidationErrorKind::Not { schema } => rewrite::sealed_union(schema),
+            _ => None,
+        };
+        let keyword = union.unwrap_or(error.kind().keyword());
+        let reason = format!("{subject} fails its schema's `{keyword}`{place}{detail}");
         Refusal {
             path,
             ..Refusal::new("schema", reason)
         }
     }
+}
+
+fn build(schema: &Value) -> Result<Validator, ValidationError<'static>> {
+    jsonschema::options().offline().build(schema)
 }
 
 fn collect_names(schema: &Value, names: &mut HashSet<String>) {

@@ -18,6 +18,8 @@ pub enum Dialect {
 pub(crate) enum ToolSupport {
     /// It renders tools, calls and results itself.
     Native(Dialect),
+    /// It asks for [`Dialect::Hermes`], but leaves earlier calls out unless they are in the text.
+    Forgetful,
     /// It knows nothing of them, so the prompt teaches [`Dialect::List`].
     Taught,
     /// It uses the syntax described, which cannot be parsed.
@@ -25,9 +27,10 @@ pub(crate) enum ToolSupport {
 }
 
 /// Text that gives another syntax away. The first two also use `<tool_call>`.
-const OTHER_SYNTAXES: [(&str, &str); 9] = [
+const OTHER_SYNTAXES: [(&str, &str); 10] = [
     ("<function=", "Qwen3-Coder's <function=...> syntax"),
     ("<arg_key>", "GLM's <arg_key> syntax"),
+    ("<function name=", "MiniCPM's <function name=...> syntax"),
     ("[TOOL_CALLS]", "Mistral's [TOOL_CALLS] syntax"),
     ("<|python_tag|>", "Llama 3's <|python_tag|> syntax"),
     ("ipython", "Llama 3's bare JSON syntax"),
@@ -42,18 +45,22 @@ impl ToolSupport {
         let other = OTHER_SYNTAXES
             .iter()
             .find(|(sign, _)| template.contains(sign));
+        let hermes = match template.contains("tool_calls") {
+            true => Self::Native(Dialect::Hermes),
+            false => Self::Forgetful,
+        };
         if template.contains("<|tool_call>") {
             Self::Native(Dialect::Gemma)
         } else if let Some((_, syntax)) = other {
             Self::Unknown(syntax)
         } else if template.contains("<tool_call>") {
-            Self::Native(Dialect::Hermes)
+            hermes
         } else if vocabulary.control("<|tool_call>").is_some() {
             Self::Native(Dialect::Gemma)
         } else if !reads_tools {
             Self::Taught
         } else if vocabulary.control("<tool_call>").is_some() {
-            Self::Native(Dialect::Hermes)
+            hermes
         } else {
             Self::Unknown("a syntax of its own template's")
         }

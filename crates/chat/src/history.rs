@@ -4,6 +4,7 @@ use coda_conversation::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
 use crate::taint::Taint;
+use crate::template::python_json;
 
 /// Content is always one string, and arguments are a mapping rather than JSON text.
 pub(crate) fn native(messages: &[Message], taint: &Taint) -> Vec<Value> {
@@ -39,6 +40,25 @@ pub(crate) fn native(messages: &[Message], taint: &Taint) -> Vec<Value> {
         history.push(entry);
     }
     history
+}
+
+/// Adds the calls of an entry from [`native`] to its text, in the Hermes dialect.
+pub(crate) fn spell_calls(entry: &mut Value) {
+    let Some(calls) = entry["tool_calls"].as_array() else {
+        return;
+    };
+    let text = entry["content"].as_str().filter(|text| !text.is_empty());
+    let spell = |call: &Value| {
+        format!(
+            "<tool_call>\n{}\n</tool_call>",
+            python_json(&call["function"])
+        )
+    };
+    let lines = text
+        .map(String::from)
+        .into_iter()
+        .chain(calls.iter().map(spell));
+    entry["content"] = lines.collect::<Vec<_>>().join("\n").into();
 }
 
 /// A call as the JSON dialects write it.

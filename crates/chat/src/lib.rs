@@ -6,7 +6,9 @@
 mod config;
 mod dialect;
 mod error;
+mod gemma;
 mod history;
+mod jinja;
 mod list;
 mod schema;
 mod spelling;
@@ -23,6 +25,8 @@ use crate::config::TokenizerConfig;
 pub use crate::dialect::Dialect;
 use crate::dialect::ToolSupport;
 pub use crate::error::ChatError;
+use crate::gemma::Preambles;
+pub use crate::jinja::to_jinja;
 use crate::taint::Taint;
 use crate::template::Template;
 pub use crate::vocabulary::Vocabulary;
@@ -89,15 +93,7 @@ impl Chat {
         tools: &[Tool],
         thinking: bool,
     ) -> Result<Prompt, ChatError> {
-        let declarations: Vec<_> = tools.iter().map(|tool| self.declaration(tool)).collect();
-        let (history, declarations) = match self.support {
-            ToolSupport::Unknown(syntax) if !tools.is_empty() => {
-                return Err(ChatError::UnknownCallSyntax(syntax));
-            }
-            ToolSupport::Taught => (list::history(messages, &declarations, &self.taint), vec![]),
-            _ => (history::native(messages, &self.taint), declarations),
-        };
-        let rendered = self.template.render(history, declarations, thinking)?;
+        let rendered = self.render(messages, tools, thinking)?;
         if let Some((positions, most)) = self.context
             && Taint::unmarked_len(&rendered) > most
         {
@@ -122,7 +118,40 @@ impl Chat {
         match self.support {
             ToolSupport::Native(dialect) => dialect,
             ToolSupport::Taught => Dialect::List,
-            ToolSupport::Unknown(_) => Dialect::Hermes,
+            ToolSupport::Forgetful | ToolSupport::Unknown(_) => Dialect::Hermes,
+        }
+    }
+
+    fn render(
+        &self,
+        messages: &[Message],
+        tools: &[Tool],
+        thinking: bool,
+    ) -> Result<String, ChatError> {
+        let (template, taint) = (&self.template, &self.taint);
+        let declarations: Vec<_> = tools.iter().map(|tool| self.declaration(tool)).collect();
+        match self.support {
+            ToolSupport::Unknown(syntax) if !tools.is_empty() => {
+                Err(ChatError::UnknownCallSyntax(syntax))
+            }
+            ToolSupport::Taught => {
+                let turns = list::turns(messages, &declarations, taint);
+                let render = |turns: &[_]| template.render(list::history(turns), vec![], thinking);
+                render(&turns).or_else(|error| render(&list::alternate(turns)).map_err(|_| error))
+            }
+            ToolSupport::Native(Dialect::Gemma) => {
+                let mut history = history::native(&gemma::join_replies(messages), taint);
+                let preambles = Preambles::take(&mut history);
+                Ok(preambles.restore(template.render(history, declarations, thinking)?))
+            }
+            ToolSupport::Native(_) | ToolSupport::Unknown(_) => {
+                template.render(history::native(messages, taint), declarations, thinking)
+            }
+            ToolSupport::Forgetful => {
+                let mut history = history::native(messages, taint);
+                history.iter_mut().for_each(history::spell_calls);
+                template.render(history, declarations, thinking)
+            }
         }
     }
 

@@ -51,7 +51,11 @@ const EXAMPLES: [[&str; 2]; 5] = [
 ];
 
 /// The conversation in plain system, user and assistant turns. `declarations` are already tainted.
-pub(crate) fn history(messages: &[Message], declarations: &[Value], taint: &Taint) -> Vec<Value> {
+pub(crate) fn turns(
+    messages: &[Message],
+    declarations: &[Value],
+    taint: &Taint,
+) -> Vec<(Role, String)> {
     let mut turns: Vec<(Role, String)> = messages
         .chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool)
         .map(|run| turn(run, taint))
@@ -67,8 +71,26 @@ pub(crate) fn history(messages: &[Message], declarations: &[Value], taint: &Tain
         let examples = EXAMPLES.as_flattened().iter().map(|&text| text.to_owned());
         turns.splice(1..1, speakers.zip(examples));
     }
-    let entry = |(role, content)| json!({"role": role, "content": content});
-    turns.into_iter().map(entry).collect()
+    turns
+}
+
+/// For a template that takes only the user and the assistant, and only by turns.
+pub(crate) fn alternate(mut turns: Vec<(Role, String)>) -> Vec<(Role, String)> {
+    for (role, _) in turns.iter_mut().filter(|turn| turn.0 == Role::System) {
+        *role = Role::User;
+    }
+    turns.dedup_by(|(role, text), (last_role, last_text)| {
+        if role == last_role {
+            last_text.extend(["\n\n", text]);
+        }
+        role == last_role
+    });
+    turns
+}
+
+pub(crate) fn history(turns: &[(Role, String)]) -> Vec<Value> {
+    let entry = |(role, content): &(Role, String)| json!({"role": role, "content": content});
+    turns.iter().map(entry).collect()
 }
 
 /// One message, or the results of one reply's calls.

@@ -3,18 +3,22 @@
 use std::io;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde, ValueKind};
+use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind};
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use serde_json::{Value, json};
 
 use crate::ChatError;
+use crate::jinja::{from_jinja, to_jinja};
 
 const NAME: &str = "chat_template";
+const PROBE: &str = "Does this text show";
 
 pub(crate) struct Template {
     environment: Environment<'static>,
+    /// It shows a message's text only as a list of parts, as those of vision models do.
+    needs_parts: bool,
 }
 
 impl Template {
@@ -30,6 +34,8 @@ impl Template {
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
         environment.add_test("sequence", is_sequence);
+        environment.add_test("iterable", is_sequence);
+        environment.add_function("strftime_now", strftime_now);
         environment.add_function("raise_exception", raise_exception);
         for (name, text) in named_tokens {
             environment.add_global(name.to_owned(), text.to_owned());
@@ -37,7 +43,16 @@ impl Template {
         environment
             .add_template_owned(NAME, portable(source))
             .map_err(ChatError::Template)?;
-        Ok(Self { environment })
+        let mut template = Self {
+            environment,
+            needs_parts: false,
+        };
+        let shows = |content: Value| {
+            let message = json!({"role": "user", "content": content});
+            (template.render(vec![message], vec![], false)).is_ok_and(|text| text.contains(PROBE))
+        };
+        template.needs_parts = !shows(PROBE.into()) && shows(parts(PROBE.into()));
+        Ok(template)
     }
 
     /// Whether the template looks at the `tools` variable.
@@ -48,10 +63,15 @@ impl Template {
 
     pub fn render(
         &self,
-        messages: Vec<Value>,
+        mut messages: Vec<Value>,
         tools: Vec<Value>,
         thinking: bool,
     ) -> Result<String, ChatError> {
+        if self.needs_parts {
+            for message in &mut messages {
+                message["content"] = parts(message["content"].take());
+            }
+        }
         self.render_context(&Value::from_iter([
             ("messages", Value::from(messages)),
             ("tools", (!tools.is_empty()).then_some(tools).into()),
@@ -63,7 +83,7 @@ impl Template {
     fn render_context(&self, context: &Value) -> Result<String, ChatError> {
         self.environment
             .get_template(NAME)
-            .and_then(|template| template.render(Serde(context)))
+            .and_then(|template| template.render(to_jinja(context)))
             .map_err(ChatError::Render)
     }
 }
@@ -84,18 +104,29 @@ fn portable(source: &str) -> String {
     })
 }
 
+fn parts(text: Value) -> Value {
+    json!([{"type": "text", "text": text}])
+}
+
+/// In UTC, so that every node of a server renders alike.
+fn strftime_now(format: &str) -> Result<String, Error> {
+    let text = jiff::fmt::strtime::format(format, jiff::Timestamp::now());
+    text.or_else(|error| raise_exception(error.to_string()))
+}
+
 fn raise_exception(message: String) -> Result<String, Error> {
     Err(Error::new(ErrorKind::InvalidOperation, message))
 }
 
-/// In Jinja2 anything with a length and items is a sequence.
+/// In Jinja2 anything with a length and items is a sequence, and none is not even iterable.
 fn is_sequence(value: &minijinja::Value) -> bool {
     use ValueKind::{Iterable, Map, Seq, String, Undefined};
     matches!(value.kind(), Seq | Iterable | Map | String | Undefined)
 }
 
 /// transformers' `tojson`: keys in their order, and no escaping of HTML or non-ASCII text.
-fn tojson(Serde(mut value): Serde<Value>, options: Kwargs) -> Result<String, Error> {
+fn tojson(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
+    let mut value = from_jinja(value)?;
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         value.sort_all_objects();
     }

@@ -118,7 +118,8 @@ impl Vocabulary {
     }
 
     fn load(json: &[u8], config: &TokenizerConfig) -> tokenizers::Result<Self> {
-        let mut tokenizer = Tokenizer::from_bytes(json)?;
+        let mut tokenizer =
+            Tokenizer::from_bytes(json).or_else(|error| untyped_unigram(json).ok_or(error))?;
         add_configured_tokens(&mut tokenizer, config)?;
         let added = tokenizer.get_added_tokens_decoder();
         let controls: FxHashMap<_, _> = (added.iter())
@@ -216,6 +217,15 @@ impl Stages {
             pre_tokenizer,
         })
     }
+}
+
+/// Older files do not name their model's type, and the library's guess at it fails on a score
+/// that is not spelt as the library would spell it.
+fn untyped_unigram(json: &[u8]) -> Option<Tokenizer> {
+    let mut whole: Value = serde_json::from_slice(json).ok()?;
+    let model = whole.get_mut("model")?.as_object_mut()?;
+    model.entry("type").or_insert("Unigram".into());
+    Tokenizer::from_bytes(whole.to_string()).ok()
 }
 
 fn drop_first_prefix(stage: &mut Value) {

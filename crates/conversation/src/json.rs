@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bigdecimal::{BigDecimal, ToPrimitive};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
@@ -35,6 +36,33 @@ pub fn in_range(number: &Number) -> bool {
 /// Whether `number` is written with neither a point nor an exponent.
 pub fn is_integer(number: &Number) -> bool {
     !number.as_str().contains(['.', 'e', 'E'])
+}
+
+/// The double whose shortest spelling is the same number, so that nothing is lost on the way
+/// through it: there is one for 10.50, and none for 0.10000000000000000001.
+pub fn double(number: &Number) -> Option<f64> {
+    let double = number.as_f64()?;
+    let shortest = Number::from_f64(double)?;
+    (shortest == *number || decimal(&shortest)? == decimal(number)?).then_some(double)
+}
+
+/// The one spelling of all that are the same number, such as 820, 820.00 and 8.2e2.
+pub fn canonical(number: &Number) -> Number {
+    let respelt = || {
+        let exact = decimal(number)?.normalized();
+        if let Some(whole) = exact.to_i128().filter(|_| exact.is_integer()) {
+            return Number::from_i128(whole);
+        }
+        match double(number) {
+            Some(double) => Number::from_f64(double),
+            None => exact.to_scientific_notation().parse().ok(),
+        }
+    };
+    (number.as_i64().map(Number::from).or_else(respelt)).unwrap_or_else(|| number.clone())
+}
+
+fn decimal(number: &Number) -> Option<BigDecimal> {
+    in_range(number).then(|| number.as_str().parse().ok())?
 }
 
 struct Unique(Value);
@@ -126,6 +154,32 @@ mod tests {
         let text = format!("[25000000000000000001,0.10000000000000000001,-0,10.50,1e+3,7,{long}]");
         assert_eq!(parse(&text).unwrap().to_string(), text);
         assert!(parse("10.5").unwrap().is_number());
+    }
+
+    #[test]
+    fn only_spellings_of_one_number_share_a_canonical_form() {
+        let groups = [
+            "820 820.0 820.00 8.2e2 8200E-1",
+            "0 -0 -0.0 0e5",
+            "0.1 0.10 1e-1",
+            "0.10000000000000000001 0.100000000000000000010",
+            "25000000000000000000 2.5e19",
+            "25000000000000000001 25000000000000000001.0",
+            "1e50 100000000000000000000000000000000000000000000000000",
+            "100000000000000000000000000000000000000000000000001",
+        ];
+        let spellings = (groups.iter())
+            .flat_map(|group| group.split(' ').map(move |text| (group, text)))
+            .map(|(group, text)| (group, canonical(&text.parse().unwrap())));
+        for (group, form) in spellings.clone() {
+            for (other_group, other_form) in spellings.clone() {
+                assert_eq!(
+                    form == other_form,
+                    group == other_group,
+                    "{form} {other_form}"
+                );
+            }
+        }
     }
 
     #[test]

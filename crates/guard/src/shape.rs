@@ -5,6 +5,7 @@
 //! `minItems`, `maxItems`, `maxLength`, `allOf`, `anyOf`, `oneOf` and local `$ref`s. The final
 //! check enforces every keyword.
 
+use coda_policy::json;
 use serde_json::{Map, Value};
 
 /// Past this many alternatives or expansions, a keyword is left to the check.
@@ -257,7 +258,7 @@ fn count(schema: &Map<String, Value>, keyword: &str) -> Option<usize> {
 /// JSON Schema's equality, by which 1 is 1.0.
 fn same(left: &Value, right: &Value) -> bool {
     match (left, right) {
-        (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
+        (Value::Number(a), Value::Number(b)) => json::canonical(a) == json::canonical(b),
         (Value::Array(a), Value::Array(b)) => {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
         }

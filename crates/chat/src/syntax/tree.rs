@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use coda_conversation::{Reply, ToolCall};
+use coda_conversation::{Reply, ToolCall, json};
 use serde_json::{Map, Value};
 
 use super::stream_text;
@@ -169,7 +169,8 @@ impl Node {
                 let mut map = Map::new();
                 for entry in entries {
                     let value = entry.value.as_ref()?.value()?;
-                    if map.insert(entry.key.text()?.into(), value).is_some() {
+                    let key = entry.key.text().filter(|key| !json::is_reserved(key))?;
+                    if map.insert(key.into(), value).is_some() {
                         return None;
                     }
                 }

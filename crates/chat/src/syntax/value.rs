@@ -3,6 +3,7 @@
 //! The reader is lenient where a model's meaning is plain (`820.`, a raw line break in a string,
 //! ordinary quotes in Gemma's notation). That is safe because calls are rebuilt from the values.
 
+use coda_conversation::json;
 use serde_json::{Number, Value};
 
 use super::{
@@ -222,23 +223,21 @@ impl<'a> Cursor<'a> {
             self.digits()?;
         }
         let mut end = self.at;
-        let mut is_integer = true;
         if self.eat(b".") && self.rest().first().is_some_and(u8::is_ascii_digit) {
             self.digits()?;
-            (end, is_integer) = (self.at, false);
+            end = self.at;
         }
         if end == self.at && (self.eat(b"e") || self.eat(b"E")) {
             let _ = self.eat(b"+") || self.eat(b"-");
             self.digits()?;
-            (end, is_integer) = (self.at, false);
+            end = self.at;
         }
         if self.rest().is_empty() {
             return self.fail(Expected::Next, &[]);
         }
-        // An integer that would be rounded is not the value that the model wrote.
         let number = serde_json::from_slice::<Number>(self.stream.get(start..end)?).ok();
         number
-            .filter(|number| !(is_integer && number.is_f64() && end - start > 2))
+            .filter(json::in_range)
             .or_else(|| self.fail(Expected::OneOf(Vec::new()), &[]))
     }
 

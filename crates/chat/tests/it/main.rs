@@ -1,3 +1,5 @@
 //! The crate, from outside.
 
+mod conversations;
+mod numbers;
 mod prompts;

@@ -33,7 +33,7 @@ fn tokenizer(mut names: Vec<String>, mut model: Value, stages: Value) -> Vec<u8>
     whole.to_string().into_bytes()
 }
 
-fn byte_level() -> Vec<u8> {
+pub fn byte_level() -> Vec<u8> {
     let mut names: Vec<_> = ByteLevel::alphabet()
         .into_iter()
         .map(String::from)
@@ -64,8 +64,10 @@ fn sentencepiece() -> Vec<u8> {
     tokenizer(names, model, stages)
 }
 
-fn chat(tokenizer: &[u8], template: &str) -> Chat {
-    let config = json!({"bos_token": {"content": "<s>"}, "chat_template": "unused"}).to_string();
+pub fn chat(tokenizer: &[u8], template: &str) -> Chat {
+    let config =
+        json!({"bos_token": {"content": "<s>"}, "eos_token": "<end>", "chat_template": "unused"})
+            .to_string();
     Chat::new(
         tokenizer,
         Some(config.as_bytes()),
@@ -74,11 +76,11 @@ fn chat(tokenizer: &[u8], template: &str) -> Chat {
     .unwrap()
 }
 
-fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
+pub fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
-fn spell(chat: &Chat, tokens: &[u32]) -> String {
+pub fn spell(chat: &Chat, tokens: &[u32]) -> String {
     let bytes = tokens.iter().flat_map(|&id| chat.vocabulary().bytes(id));
     String::from_utf8(bytes.copied().collect()).unwrap()
 }

@@ -4,9 +4,9 @@ mod canvas;
 mod read;
 mod timeline;
 
+use coda_chat::to_jinja;
 use miette::{IntoDiagnostic, Result};
 use minijinja::Environment;
-use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use crate::terminal::safe;
@@ -24,8 +24,11 @@ pub fn render(recorded: &Recorded) -> Result<String> {
     page["script"] = include_str!("page.js").into();
     page["nonce"] = format!("{:032x}", rand::random::<u128>()).into();
     // The name's ending makes the template escape whatever it prints.
-    let html =
-        Environment::new().render_named_str("page.html", include_str!("page.html"), Serde(&page));
+    let html = Environment::new().render_named_str(
+        "page.html",
+        include_str!("page.html"),
+        to_jinja(&page),
+    );
     Ok(format!("{SIGNATURE}\n{}\n", html.into_diagnostic()?))
 }
 

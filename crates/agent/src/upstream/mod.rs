@@ -1,10 +1,11 @@
 //! Any OpenAI-compatible server as a backend. Its drafts can only be checked afterwards, unless it
 //! is SGLang with coda's plug-in.
 
+mod models;
 mod sglang;
 mod wire;
 
-use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -12,6 +13,8 @@ use reqwest::{Client, RequestBuilder, Url, redirect};
 use serde_json::{Map, Value};
 use tokio::runtime::Runtime;
 
+use self::models::{Listing, Models};
+use self::wire::Answer;
 use crate::{Attempt, Backend, BackendError, Draft, Observer, Order, Unobserved};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -35,7 +38,7 @@ pub struct Upstream {
     base: Url,
     model: Option<String>,
     options: Map<String, Value>,
-    is_sglang: Arc<OnceLock<bool>>,
+    models: Arc<Models>,
 }
 
 /// Why an upstream server gave no draft.
@@ -106,7 +109,7 @@ impl Upstream {
             base,
             model: None,
             options: Map::new(),
-            is_sglang: Arc::default(),
+            models: Arc::default(),
         })
     }
 
@@ -131,32 +134,37 @@ impl Upstream {
 
     /// The names of the server's models.
     pub fn models(&self) -> Result<Vec<String>, UpstreamError> {
-        let question = self.client.get(self.url("models"));
-        let list = exchange(question.timeout(CONNECT_TIMEOUT), &Unobserved)?;
-        self.is_sglang.get_or_init(|| sglang::is_sglang(&list));
-        let entries = list["data"].as_array().into_iter().flatten();
-        let names = entries.filter_map(|entry| entry["id"].as_str());
-        Ok(names.map(String::from).collect())
+        self.await_models(&Unobserved).map(|listing| listing.names)
     }
 
-    /// Asks until the server has given a lasting answer.
-    fn is_sglang(&self, observer: &dyn Observer) -> bool {
-        if let Some(&known) = self.is_sglang.get() {
-            return known;
-        }
-        let question = self.client.get(self.url("models"));
-        let is_sglang = match exchange(question.timeout(CONNECT_TIMEOUT), observer) {
-            Ok(models) => sglang::is_sglang(&models),
-            Err(
-                UpstreamError::Unreadable(_)
-                | UpstreamError::Status {
-                    status: 300..408 | 501,
-                    ..
-                },
-            ) => false,
-            Err(_) => return false,
+    fn await_models(&self, observer: &dyn Observer) -> Result<Listing, UpstreamError> {
+        let listing = Listing::of(&exchange(self.models_request(), observer)?.tree);
+        self.models.remember(listing.clone());
+        Ok(listing)
+    }
+
+    fn models_request(&self) -> RequestBuilder {
+        self.client.get(self.url("models")).timeout(CONNECT_TIMEOUT)
+    }
+
+    /// Until its list has come, a server is not taken for SGLang: it is sent no policy, and its
+    /// drafts are checked afterwards.
+    fn draft_with(
+        &mut self,
+        listing: Listing,
+        attempt: &Attempt<'_>,
+        observer: &dyn Observer,
+    ) -> Result<Draft, UpstreamError> {
+        self.model = self.model.take().or(listing.names.into_iter().next());
+        let body = wire::request(attempt, self.model(), &self.options);
+        let post = |body: &Map<String, Value>| {
+            let request = self.client.post(self.url("chat/completions"));
+            exchange(request.json(body), observer)
         };
-        *self.is_sglang.get_or_init(|| is_sglang)
+        match listing.is_sglang.then(|| Order::new(attempt)).flatten() {
+            Some(order) => sglang::draft(body, &order, attempt.request, post),
+            None => wire::draft(&post(&body)?, attempt.request),
+        }
     }
 
     fn url(&self, path: &str) -> Url {
@@ -172,19 +180,25 @@ impl Backend for Upstream {
         attempt: &Attempt<'_>,
         observer: &mut dyn Observer,
     ) -> Result<Draft, BackendError> {
-        if self.model.is_none() {
-            self.model = self.models()?.into_iter().next();
-        }
-        let body = wire::request(attempt, self.model(), &self.options);
-        let post = |body: &Map<String, Value>| {
-            let request = self.client.post(self.url("chat/completions"));
-            exchange(request.json(body), observer)
+        let listing = match (&self.model, self.models.latest()) {
+            (Some(_), Some(listing)) => listing,
+            (Some(_), None) if attempt.enforcement.is_none() => Listing::default(),
+            _ => self.models.refresh(self.models_request())?,
         };
-        let is_guarded = attempt.enforcement.is_some() && self.is_sglang(observer);
-        Ok(match is_guarded.then(|| Order::new(attempt)).flatten() {
-            Some(order) => sglang::draft(body, &order, attempt.request, post)?,
-            None => wire::draft(&post(&body)?, attempt.request)?,
-        })
+        match self.draft_with(listing, attempt, observer) {
+            // Some servers insist on a model's name, which only the list can give.
+            Err(
+                refusal @ UpstreamError::Status {
+                    status: 400 | 404 | 422,
+                    ..
+                },
+            ) if self.model.is_none() => {
+                let listing = self.await_models(observer).ok();
+                let listing = listing.filter(|it| !it.names.is_empty()).ok_or(refusal)?;
+                Ok(self.draft_with(listing, attempt, observer)?)
+            }
+            drafted => Ok(drafted?),
+        }
     }
 }
 
@@ -223,11 +237,14 @@ impl From<UpstreamError> for BackendError {
     }
 }
 
-fn exchange(request: RequestBuilder, observer: &dyn Observer) -> Result<Value, UpstreamError> {
+fn runtime() -> Result<&'static Runtime, UpstreamError> {
     let runtime = RUNTIME.as_ref();
-    let runtime = runtime.map_err(|error| UpstreamError::Settings(error.to_string()))?;
+    runtime.map_err(|error| UpstreamError::Settings(error.to_string()))
+}
+
+fn exchange(request: RequestBuilder, observer: &dyn Observer) -> Result<Answer, UpstreamError> {
     let (sender, receiver) = mpsc::channel();
-    let task = runtime.spawn(async move { sender.send(fetch(request).await).is_ok() });
+    let task = runtime()?.spawn(async move { sender.send(fetch(request).await).is_ok() });
     loop {
         match receiver.recv_timeout(CANCEL_POLL) {
             Ok(answer) => return answer,
@@ -240,7 +257,7 @@ fn exchange(request: RequestBuilder, observer: &dyn Observer) -> Result<Value, U
     }
 }
 
-async fn fetch(request: RequestBuilder) -> Result<Value, UpstreamError> {
+async fn fetch(request: RequestBuilder) -> Result<Answer, UpstreamError> {
     let mut response = request.send().await?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -249,13 +266,13 @@ async fn fetch(request: RequestBuilder) -> Result<Value, UpstreamError> {
             return Err(UpstreamError::Unreadable("it is over 16 MiB".into()));
         }
     }
-    let answer = serde_json::from_slice::<Value>(&body);
+    let answer = Answer::parse(body);
     let status = response.status();
     let message = match status.as_u16() {
         200..300 => return answer.map_err(|error| UpstreamError::Unreadable(error.to_string())),
         // Such an answer may quote the operator's key.
         401 | 403 => Some("it refused the key in CODA_UPSTREAM_API_KEY".into()),
-        _ => answer.ok().as_ref().and_then(wire::error_message),
+        _ => answer.ok().and_then(|it| wire::error_message(&it.tree)),
     };
     Err(UpstreamError::Status {
         status: status.as_u16(),

@@ -23,7 +23,7 @@ pub(super) fn draft(
     mut body: Map<String, Value>,
     order: &Order,
     request: &Request,
-    post: impl Fn(&Map<String, Value>) -> Result<Value, UpstreamError>,
+    post: impl Fn(&Map<String, Value>) -> Result<wire::Answer, UpstreamError>,
 ) -> Result<Draft, UpstreamError> {
     let ticket = rand::rng().sample_iter(Alphanumeric).take(24);
     let ticket: String = ticket.map(char::from).collect();
@@ -33,7 +33,7 @@ pub(super) fn draft(
     body.insert("return_meta_info".into(), true.into());
     for sent in 0..MAX_REQUESTS {
         let answer = post(&body)?;
-        let information = &answer["choices"][0]["meta_info"];
+        let information = &answer.tree["choices"][0]["meta_info"];
         let mut items = information["coda"].as_array().into_iter().flatten();
         let Some(report) = items.find_map(Value::as_str) else {
             let mut draft = wire::draft(&answer, request)?;

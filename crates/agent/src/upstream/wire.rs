@@ -1,7 +1,8 @@
 //! What is sent to an upstream server, and how far its answer is believed.
 
-use coda_conversation::{Content, Reply, ToolCall};
+use coda_conversation::{Content, Reply, ToolCall, json};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::UpstreamError;
@@ -36,6 +37,41 @@ const CALL_MARKERS: [&str; 10] = [
 const MAX_MESSAGE_CHARS: usize = 500;
 /// OpenAI's code for a conversation that is too long, whatever the message says.
 pub(super) const FULL_CONTEXT: &str = "context_length_exceeded";
+
+/// A server's JSON.
+pub(super) struct Answer {
+    /// Read leniently: of a key that stands twice, it has the last value.
+    pub tree: Value,
+    bytes: Vec<u8>,
+}
+
+impl Answer {
+    pub fn parse(bytes: Vec<u8>) -> serde_json::Result<Self> {
+        let tree = serde_json::from_slice(&bytes)?;
+        Ok(Self { tree, bytes })
+    }
+
+    /// The message's calls, read strictly. `None` if there is a doubt what they say.
+    fn calls(&self) -> Option<Vec<ToolCall>> {
+        #[derive(Deserialize)]
+        struct Completion {
+            choices: Vec<Choice>,
+        }
+        #[derive(Deserialize)]
+        struct Choice {
+            message: Calls,
+        }
+        #[derive(Deserialize)]
+        struct Calls {
+            tool_calls: Option<Box<RawValue>>,
+        }
+        let Completion { choices } = serde_json::from_slice(&self.bytes).ok()?;
+        match &choices.first()?.message.tool_calls {
+            Some(text) => serde_json::from_value(json::parse(text.get()).ok()?).ok(),
+            None => Some(Vec::new()),
+        }
+    }
+}
 
 pub(super) fn known_options(fields: &Map<String, Value>) -> Map<String, Value> {
     let is_known = |name: &str, value: &Value| {
@@ -94,7 +130,8 @@ pub(super) fn request(
     body
 }
 
-pub(super) fn draft(answer: &Value, request: &Request) -> Result<Draft, UpstreamError> {
+pub(super) fn draft(answer: &Answer, request: &Request) -> Result<Draft, UpstreamError> {
+    let (calls, answer) = (answer.calls(), &answer.tree);
     let choice = &answer["choices"][0];
     let message = &choice["message"];
     let finish = choice["finish_reason"].as_str();
@@ -106,8 +143,9 @@ pub(super) fn draft(answer: &Value, request: &Request) -> Result<Draft, Upstream
         let count = answer["usage"].pointer(pointer).and_then(Value::as_u64);
         count.map_or(0, |count| count.min(u32::MAX.into()) as usize)
     };
+    let reply = calls.and_then(|calls| reply(message, calls, finish, request));
     Ok(Draft {
-        outcome: reply(message, finish, request).map_or(Outcome::Malformed, Outcome::Reply),
+        outcome: reply.map_or(Outcome::Malformed, Outcome::Reply),
         cut_short: finish == Some("length"),
         steered: false,
         interventions: Vec::new(),
@@ -138,9 +176,12 @@ pub(super) fn error_message(answer: &Value) -> Option<String> {
 }
 
 /// `None` if the message holds a call that is not whole and structured.
-fn reply(message: &Value, finish: Option<&str>, request: &Request) -> Option<Reply> {
-    let calls = Option::<Vec<ToolCall>>::deserialize(&message["tool_calls"]).ok()?;
-    let calls = calls.unwrap_or_default();
+fn reply(
+    message: &Value,
+    calls: Vec<ToolCall>,
+    finish: Option<&str>,
+    request: &Request,
+) -> Option<Reply> {
     let text = |names: [&str; 2]| {
         names
             .iter()

@@ -1,6 +1,7 @@
 //! The life of a request, whichever of OpenAI's two APIs it uses.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use coda_conversation::json;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -91,10 +93,12 @@ async fn receive(body: Body) -> Result<Vec<u8>, ApiError> {
 }
 
 fn parse(bytes: &[u8]) -> Result<Fields, ApiError> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes)
-        .map(Fields)
-        .map_err(|error| malformed(format!("the body is not a JSON object: {error}")))
+    let refuse = |why: &dyn Display| malformed(format!("the body is not a JSON object: {why}"));
+    let text = str::from_utf8(bytes).map_err(|error| refuse(&error))?;
+    match json::parse(text).map_err(|error| refuse(&error))? {
+        Value::Object(fields) => Ok(Fields(fields)),
+        _ => Err(refuse(&"it is a value of another type")),
+    }
 }
 
 fn malformed(message: String) -> ApiError {

@@ -124,19 +124,9 @@ impl Protocol for Responses {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Item {
     Message(Message),
-    FunctionCall {
-        call_id: String,
-        name: String,
-        #[serde(default)]
-        arguments: Value,
-    },
-    FunctionCallOutput {
-        call_id: String,
-        output: Content,
-    },
-    Reasoning {
-        content: Option<Vec<Thought>>,
-    },
+    FunctionCall { call_id: String, name: String },
+    FunctionCallOutput { call_id: String, output: Content },
+    Reasoning { content: Option<Vec<Thought>> },
 }
 
 #[derive(Deserialize)]
@@ -155,13 +145,11 @@ fn input(fields: &mut Fields) -> Result<Vec<Message>, ApiError> {
     for (index, mut item) in items.into_iter().enumerate() {
         let invalid = |error| ApiError::invalid(&format!("input[{index}]"), error);
         item.entry("type").or_insert("message".into());
+        // A tagged enum cannot hold an integer of over 64 bits.
+        let arguments = item.remove("arguments");
         let mut message = match serde_json::from_value(item.into()).map_err(invalid)? {
             Item::Message(message) => message,
-            Item::FunctionCall {
-                call_id,
-                name,
-                arguments,
-            } => {
+            Item::FunctionCall { call_id, name } => {
                 let call =
                     json!({"id": call_id, "function": {"name": name, "arguments": arguments}});
                 let calls = vec![ToolCall::deserialize(call).map_err(invalid)?];

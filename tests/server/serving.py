@@ -19,7 +19,7 @@ EPISODES = [json.loads(line) for line in (ROOT / "models/episodes.jsonl").read_t
 
 
 class Server:
-    def __init__(self, *args, policy=None, env=None):
+    def __init__(self, *args, policy=None, env=None, launcher=()):
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name, "log")
         if policy is not None:
@@ -27,7 +27,7 @@ class Server:
             path.write_text(policy)
             args = [*args, "--policy", path]
         with self.log.open("w") as log:
-            command = ["coda", "serve", "--port", "0", *args]
+            command = [*launcher, "coda", "serve", "--port", "0", *args]
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         wait_for(lambda: "/v1" in self.log.read_text() or self.process.poll() is not None, 120)
         found = re.search(r"http://[\d.]+:(\d+)", self.log.read_text())

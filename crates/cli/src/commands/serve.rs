@@ -22,7 +22,7 @@ const APPROVAL_SECRET: &str = "CODA_APPROVAL_SECRET";
 const MIN_SECRET_BYTES: usize = 16;
 /// Threads for parsing requests and redeeming approvals, beside those that run turns.
 const SPARE_THREADS: usize = 4;
-const BACKLOG: u32 = 1024;
+const BACKLOG: u32 = 4096;
 
 /// The options of `coda serve`.
 #[derive(clap::Args)]

@@ -1,12 +1,17 @@
 //! A file of JSON Lines that is only ever appended to.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use miette::{Context, IntoDiagnostic, Result, bail};
 use serde::Serialize;
+
+/// Another writer holds a file's lock for one line, so a longer wait would be in vain.
+const LOCK_PATIENCE: Duration = Duration::from_millis(400);
+const LOCK_POLL: Duration = Duration::from_millis(1);
 
 /// What every line of a journal says of itself.
 pub struct Format {
@@ -24,6 +29,9 @@ pub struct Journal {
     /// A pipe or a device stays open. A file is opened for each line, so that it can be rotated,
     /// and so that no line goes to one that has been deleted.
     stream: Option<Mutex<Stream>>,
+    /// Since when another process has kept the file's lock. Threads take turns here, and share one
+    /// wait.
+    locked_out: Mutex<Option<Instant>>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +52,7 @@ impl Journal {
             format,
             path: path.into(),
             stream: None,
+            locked_out: Mutex::default(),
         };
         let stream = journal.examine().with_context(|| journal.failure())?;
         journal.stream = stream.map(Mutex::new);
@@ -102,8 +111,21 @@ impl Journal {
     }
 
     fn append(&self, line: &str) -> io::Result<()> {
+        let mut locked_out = self
+            .locked_out
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let mut file = self.open_file()?;
-        file.lock()?;
+        while let Err(refusal) = file.try_lock() {
+            if let TryLockError::Error(error) = refusal {
+                return Err(error);
+            }
+            if locked_out.get_or_insert_with(Instant::now).elapsed() >= LOCK_PATIENCE {
+                return Err(io::Error::other("another process keeps it locked"));
+            }
+            std::thread::sleep(LOCK_POLL);
+        }
+        *locked_out = None;
         // A line that a full disk or a crash cut short must not swallow the next.
         let mut last = [b'\n'];
         if file.metadata()?.len() > 0 {

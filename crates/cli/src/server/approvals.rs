@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use coda_agent::{Mode, Pending, Rules, Turn};
-use coda_conversation::{Message, Role, ToolCall};
+use coda_conversation::{Message, Role, ToolCall, json};
 use hmac::{Hmac, KeyInit, Mac};
 use lru::LruCache;
 use serde_json::{Map, Value, json};
@@ -46,6 +46,15 @@ struct Waiting {
     length: usize,
     request: Fingerprint,
     reply: Fingerprint,
+    /// A request is redeeming it.
+    is_held: bool,
+}
+
+/// Approvals that one request holds, so that no other can redeem them. Unless they are spent,
+/// dropping this gives them back.
+pub struct Hold<'a> {
+    approvals: &'a Approvals,
+    ids: &'a [String],
 }
 
 impl Approvals {
@@ -84,6 +93,7 @@ impl Approvals {
                 length,
                 request,
                 reply,
+                is_held: false,
             };
             waiting.put(id, entry);
             description
@@ -99,14 +109,21 @@ impl Approvals {
         entries.map(|entry| entry.description.clone()).collect()
     }
 
-    /// Spends all of the job's approvals and returns their calls, or spends none.
-    pub fn redeem(&self, job: &Job, rules: &Rules) -> Result<(Vec<ToolCall>, Mode), ApiError> {
+    /// Holds all of the job's approvals and returns their calls, or holds none.
+    pub fn redeem<'a>(
+        &'a self,
+        job: &'a Job,
+        rules: &Rules,
+    ) -> Result<(Vec<ToolCall>, Mode, Hold<'a>), ApiError> {
         let refuse = |message: &str| ApiError::field("approve", "invalid_approval", message);
         let mut waiting = self.waiting();
         let (mut matched, mut mode) = (None, Mode::default());
         for id in &job.approve {
             let entry = waiting.peek(id);
             let entry = entry.ok_or_else(|| refuse("the approval is unknown, expired or used"))?;
+            if entry.is_held {
+                return Err(refuse("another request is redeeming the approval"));
+            }
             if matched != Some(&entry.reply_id) && !entry.is_for(job, rules) {
                 return Err(refuse(
                     "the approval belongs to another conversation or policy; repeat the request \
@@ -117,11 +134,18 @@ impl Approvals {
         }
         let context = call_context(&job.request.messages, rules);
         let seal = |id: &String| {
-            let mut call = waiting.pop(id)?.call;
+            let entry = waiting.peek_mut(id).filter(|entry| !entry.is_held)?;
+            entry.is_held = true;
+            let mut call = entry.call.clone();
             call.id = self.call_id(&nonce(id), &call, &context);
             Some(call)
         };
-        Ok((job.approve.iter().filter_map(seal).collect(), mode))
+        let calls = job.approve.iter().filter_map(seal).collect();
+        let hold = Hold {
+            approvals: self,
+            ids: &job.approve,
+        };
+        Ok((calls, mode, hold))
     }
 
     /// The ids of the calls in `messages` that were approved for this task under these policies.
@@ -155,6 +179,27 @@ impl Approvals {
             waiting.pop_lru();
         }
         waiting
+    }
+}
+
+impl Hold<'_> {
+    /// For when nothing can stop the calls' release any more.
+    pub fn spend(self) {
+        let mut waiting = self.approvals.waiting();
+        for id in self.ids {
+            waiting.pop(id);
+        }
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.approvals.waiting();
+        for id in self.ids {
+            if let Some(entry) = waiting.peek_mut(id) {
+                entry.is_held = false;
+            }
+        }
     }
 }
 
@@ -238,12 +283,7 @@ fn canonical(value: &Value) -> Value {
             fields.sort_keys();
             fields.into()
         }
-        Value::Number(number) => {
-            let whole = number.to_string().strip_suffix(".0").map(str::parse::<i64>);
-            whole
-                .and_then(Result::ok)
-                .map_or(value.clone(), Value::from)
-        }
+        Value::Number(number) => json::canonical(number).into(),
         _ => value.clone(),
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod approvals;
 mod chat;
+mod connections;
 mod error;
 mod hints;
 mod job;
@@ -21,11 +22,10 @@ use axum::extract::{Path, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 pub use access::Access;
@@ -46,25 +46,25 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 /// Serves until SIGINT or SIGTERM, then lets running turns finish. A second signal cancels them.
 pub async fn serve(listener: TcpListener, service: Service, access: Access) -> io::Result<()> {
     let service = Arc::new(service);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let (stop, stopped) = oneshot::channel::<()>();
-    let server = axum::serve(listener, router(service.clone(), access));
-    let server = server.with_graceful_shutdown(async { drop(stopped.await) });
-    let mut server = pin!(server.into_future());
+    let (stop, stopped) = watch::channel(());
+    let router = router(service.clone(), access);
+    let capacity = connections::capacity(service.queue.seats());
+    let mut server = pin!(connections::serve(listener, router, capacity, stopped));
     tokio::select! {
         biased;
         signal = interrupted() => signal?,
-        ended = &mut server => return ended,
+        () = &mut server => return Ok(()),
     }
     service.queue.close();
     drop(stop);
     tokio::select! {
-        ended = &mut server => return ended,
+        () = &mut server => return Ok(()),
         _ = interrupted() => {}
         () = sleep(GRACE) => {}
     }
     service.queue.abort();
-    timeout(LAST_WORDS, server).await.unwrap_or(Ok(()))
+    let _ = timeout(LAST_WORDS, server).await;
+    Ok(())
 }
 
 fn router(service: Arc<Service>, access: Access) -> Router {

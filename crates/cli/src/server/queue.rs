@@ -68,6 +68,11 @@ impl Queue {
         Ok((ticket, Interest(abandoned)))
     }
 
+    /// How many may run at once.
+    pub fn seats(&self) -> usize {
+        self.seat_count
+    }
+
     pub fn running(&self) -> usize {
         self.seat_count - self.seats.available_permits()
     }

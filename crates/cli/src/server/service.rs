@@ -85,17 +85,25 @@ impl Service {
         let recording = self.records.of(&job.id);
         let recorded = recording.messages(&job.request.messages);
         recorded.map_err(unrecorded)?;
+        let mut hold = None;
         let turn = if job.approve.is_empty() {
             let mut backend = recording.tape(&mut backend);
             self.agent
                 .take_turn(&mut backend, &job.request, &rules, ticket)?
         } else {
-            let (calls, mode) = self.approvals.redeem(job, &rules)?;
+            let (calls, mode, held) = self.approvals.redeem(job, &rules)?;
+            hold = Some(held);
             let turn = self.agent.release_approved(calls, &job.request, &rules)?;
+            if ticket.is_cancelled() {
+                return Err(ApiError::shutting_down());
+            }
             Turn { mode, ..turn }
         };
         let recorded = recording.turn(backend.name(), &rules, &turn);
         recorded.map_err(unrecorded)?;
+        if let Some(hold) = hold {
+            hold.spend();
+        }
         let mut answer = Answer {
             id: job.id.clone(),
             created: unix_time(),

@@ -1,5 +1,6 @@
 //! From Python objects to JSON.
 
+use coda_policy::json;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
@@ -38,6 +39,9 @@ fn convert(object: &Bound<'_, PyAny>, levels: usize) -> PyResult<Value> {
         )));
     };
     let field = |key: Bound<'_, PyAny>, value: Bound<'_, PyAny>| match key.cast::<PyString>() {
+        Ok(key) if json::is_reserved(key.to_str()?) => {
+            Err(bad_input(format!("the key {key} is reserved")))
+        }
         Ok(key) => Ok((key.to_str()?.to_owned(), convert(&value, levels)?)),
         Err(_) => Err(PyTypeError::new_err(format!(
             "a key must be a string, not {}",
@@ -62,11 +66,12 @@ fn convert(object: &Bound<'_, PyAny>, levels: usize) -> PyResult<Value> {
     } else if let Ok(flag) = object.cast::<PyBool>() {
         Ok(flag.is_true().into())
     } else if object.is_instance_of::<PyInt>() {
-        let number = object
-            .extract::<i64>()
-            .map(Value::from)
-            .or_else(|_| object.extract::<u64>().map(Value::from));
-        number.map_err(|_| PyValueError::new_err("an integer does not fit 64 bits"))
+        if let Ok(small) = object.extract::<i64>() {
+            return Ok(small.into());
+        }
+        // Not the object's own `repr`, which a subclass may have changed.
+        let digits = (object.py().get_type::<PyInt>()).call_method1("__repr__", (object,))?;
+        json::parse(digits.cast::<PyString>()?.to_str()?).map_err(bad_input)
     } else if let Ok(number) = object.cast::<PyFloat>() {
         Number::from_f64(number.value())
             .map(Value::Number)

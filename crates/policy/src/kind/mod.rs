@@ -90,7 +90,7 @@ impl Kind {
             Self::Email => email::find(text).filter_map(spelt).collect(),
             Self::Iban => iban::find(text).filter_map(spelt).collect(),
             Self::Path => path::find(text).filter_map(spelt).collect(),
-            Self::Url => links::find(text).into_iter().map(Found::from).collect(),
+            Self::Url => links::named(text).into_iter().map(Found::from).collect(),
             Self::Date => return date::find(text).collect(),
             Self::Number => return number::find(text).collect(),
             Self::Span => return Vec::from_iter(spelt(0..text.len())),

@@ -1,8 +1,13 @@
 //! Reading free text: its links, its images and its words.
 
+mod autolinks;
+mod html;
 pub(crate) mod images;
+pub(crate) mod inert;
 pub(crate) mod links;
+mod markdown;
 mod rendered;
+pub(crate) mod strings;
 
 use std::borrow::Cow;
 

@@ -1,4 +1,4 @@
-//! Text as a Markdown or HTML renderer would show it, with a way back to the original bytes.
+//! Text with its escapes resolved, and a way back to the original bytes.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -7,64 +7,66 @@ use unicode_normalization::char::decompose_compatible;
 
 use super::is_invisible;
 
-/// The named character references that stand for ASCII punctuation in a URL, or for nothing.
-const ENTITIES: [(&str, char); 20] = [
-    ("amp;", '&'),
-    ("period;", '.'),
-    ("colon;", ':'),
-    ("sol;", '/'),
-    ("bsol;", '\\'),
-    ("commat;", '@'),
-    ("quest;", '?'),
-    ("num;", '#'),
-    ("percnt;", '%'),
-    ("equals;", '='),
-    ("lowbar;", '_'),
-    ("UnderBar;", '_'),
-    ("lpar;", '('),
-    ("rpar;", ')'),
-    ("shy;", '\u{ad}'),
-    ("zwj;", '\u{200d}'),
-    ("zwnj;", '\u{200c}'),
-    ("ZeroWidthSpace;", '\u{200b}'),
-    // A URL parser drops these two.
-    ("Tab;", '\u{200b}'),
-    ("NewLine;", '\u{200b}'),
-];
+/// Takes bytes of some decoded text to the bytes of the outermost text.
+pub type Locate<'l> = &'l dyn Fn(Range<usize>) -> Range<usize>;
 
 pub struct Rendered<'a> {
     pub text: Cow<'a, str>,
+    original: &'a str,
     /// Pairs of offsets, rendered and original, wherever the two stop advancing together.
     shifts: Vec<(usize, usize)>,
 }
 
 impl<'a> Rendered<'a> {
-    pub fn new(original: &'a str) -> Self {
-        let mut shifts = Vec::new();
-        if original.is_ascii() && !original.contains(['&', '\\']) {
-            return Self {
-                text: original.into(),
-                shifts,
-            };
-        }
-        let mut text = String::with_capacity(original.len());
-        let mut rest = original;
-        while let Some((c, after)) = next_char(rest) {
-            let before = text.len();
-            show(c, after, &mut text);
-            if text.len() - before != rest.len() - after.len() {
+    /// `read` takes the start of some text, writes what it stands for, and returns the rest.
+    pub fn by(original: &'a str, read: impl Fn(&'a str, &mut String) -> Option<&'a str>) -> Self {
+        let (mut text, mut shifts) = (String::with_capacity(original.len()), Vec::new());
+        let (mut rest, mut written) = (original, 0);
+        while let Some(after) = read(rest, &mut text) {
+            if text.len() - written != rest.len() - after.len() {
                 shifts.push((text.len(), original.len() - after.len()));
             }
-            rest = after;
+            (rest, written) = (after, text.len());
         }
         Self {
             text: text.into(),
+            original,
             shifts,
         }
     }
 
-    /// The bytes of `original` that were rendered as `span`.
-    pub fn original(&self, original: &str, span: Range<usize>) -> Range<usize> {
+    pub fn verbatim(original: &'a str) -> Self {
+        Self {
+            text: original.into(),
+            original,
+            shifts: Vec::new(),
+        }
+    }
+
+    /// As Markdown or HTML would show it, with each letter in the form that a host name gives it.
+    pub fn shown(original: &'a str) -> Self {
+        if original.is_ascii() && !original.contains(['&', '\\']) {
+            return Self::verbatim(original);
+        }
+        Self::by(original, |rest, text| {
+            if let Some((resolved, after)) = reference(rest) {
+                // A URL parser drops tabs and line breaks.
+                let kept = resolved.chars().filter(|c| !c.is_control());
+                kept.for_each(|c| show(c, after, text));
+                return Some(after);
+            }
+            // `\/` and `\\` stay: a browser reads their backslash as a slash.
+            let escaped = rest
+                .strip_prefix('\\')
+                .filter(|rest| rest.starts_with(|c| ".:-_()&*~#=?+%".contains(c)));
+            let (c, after) = split_first(escaped.unwrap_or(rest))?;
+            show(c, after, text);
+            Some(after)
+        })
+    }
+
+    /// The original bytes that were rendered as `span`.
+    pub fn original(&self, span: Range<usize>) -> Range<usize> {
         let map = |offset: usize| {
             let passed = self
                 .shifts
@@ -72,40 +74,34 @@ impl<'a> Rendered<'a> {
             let shift = passed.checked_sub(1).and_then(|last| self.shifts.get(last));
             shift.map_or(offset, |(rendered, original)| original + offset - rendered)
         };
-        original.floor_char_boundary(map(span.start))..original.ceil_char_boundary(map(span.end))
+        let start = self.original.floor_char_boundary(map(span.start));
+        start..self.original.ceil_char_boundary(map(span.end)).max(start)
     }
 }
 
-/// The next character, with a character reference or a Markdown escape resolved.
-fn next_char(text: &str) -> Option<(char, &str)> {
+pub fn split_first(text: &str) -> Option<(char, &str)> {
     let mut chars = text.chars();
-    let first = chars.next()?;
-    let rest = chars.as_str();
-    let resolved = match first {
-        '&' => reference(rest),
-        // `\/` and `\\` stay: a browser reads their backslash as a slash.
-        '\\' => chars
-            .next()
-            .filter(|c| ".:-_".contains(*c))
-            .map(|c| (c, chars.as_str())),
-        _ => None,
-    };
-    Some(resolved.unwrap_or((first, rest)))
+    Some((chars.next()?, chars.as_str()))
 }
 
-fn reference(text: &str) -> Option<(char, &str)> {
-    let Some(number) = text.strip_prefix('#') else {
-        return ENTITIES
-            .iter()
-            .find_map(|(name, c)| Some((*c, text.strip_prefix(name)?)));
+/// What the character reference that starts `text` stands for, and the text after it.
+fn reference(text: &str) -> Option<(Cow<'_, str>, &str)> {
+    let name = text.strip_prefix('&')?;
+    let rest = match name.strip_prefix('#') {
+        Some(number) => {
+            let hex = number.strip_prefix(['x', 'X']);
+            let (radix, digits) = hex.map_or((10, number), |digits| (16, digits));
+            let rest = digits.trim_start_matches(|c: char| c.is_digit(radix));
+            rest.strip_prefix(';').unwrap_or(rest)
+        }
+        // Without its semicolon, `&copy=1` is part of a query.
+        None => name
+            .trim_start_matches(|c: char| c.is_ascii_alphanumeric())
+            .strip_prefix(';')?,
     };
-    let (radix, number) = number
-        .strip_prefix(['x', 'X'])
-        .map_or((10, number), |hex| (16, hex));
-    let rest = number.trim_start_matches(|c: char| c.is_digit(radix));
-    let code = u32::from_str_radix(number.strip_suffix(rest)?, radix).ok()?;
-    let c = char::from_u32(code).map(|c| if c.is_control() { '\u{200b}' } else { c })?;
-    Some((c, rest.strip_prefix(';').unwrap_or(rest)))
+    let written = text.get(..text.len() - rest.len())?;
+    let resolved = htmlize::unescape_attribute(written);
+    (resolved != written).then_some((resolved, rest))
 }
 
 fn show(c: char, after: &str, text: &mut String) {
@@ -117,7 +113,7 @@ fn show(c: char, after: &str, text: &mut String) {
         // Wide, circled and mathematical letters name the same host as plain ones.
         let start = text.len();
         decompose_compatible(c, |part| text.push(part));
-        if !text.get(start..).is_some_and(str::is_ascii) {
+        if c.is_whitespace() || !text.get(start..).is_some_and(str::is_ascii) {
             text.truncate(start);
             text.push(c);
         }

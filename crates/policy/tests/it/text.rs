@@ -75,6 +75,200 @@ fn an_answer_may_mention_a_link_but_not_load_one() {
 }
 
 #[test]
+fn markup_hides_no_address() {
+    let scene = Scene::new("allow.t.free = ['x']", "Show https://wiki.example/a.png");
+    // Each `@` is an address that only a URL parser would know for one.
+    for shape in [
+        "![a](\n@)",
+        "![a](\t@)",
+        "> ![a](\n> @)",
+        "![a](<@>)",
+        "![a`]`](@)",
+        "![R]\n\n[r]:\n  @",
+        "<img src='\t@'>",
+        "<img src=@",
+        "<img srcset='https://wiki.example/a.png 1x,@ 2x'>",
+        "<!-- <a b=' --><img src=@>",
+        "<textarea><a b='</textarea><img src=@>'>",
+        "> <img\n> src=@>",
+        "<link <b href=@>",
+        "<svg><image xlink:href='@'/></svg>",
+        "<svg><image><set attributeName=href to='@'/></image></svg>",
+        "<video poster='@'>",
+        "<meta http-equiv=refresh content='0; URL = @'>",
+        "<p style='background:u\\72l(@)'>",
+        "<style>\\40import '@';</style>",
+        "<iframe srcdoc='&lt;img src=@&gt;'>",
+    ] {
+        let permitted = shape.replace('@', "https://wiki.example/a.png");
+        if !shape.ends_with('@') || shape.starts_with('!') {
+            assert_eq!(refused(&scene, &permitted), None, "{permitted}");
+            scene.sorts(json!([permitted]), json!([]));
+        }
+        for address in ["//e%2etest/?d=1", "&sol;&#47;e%2etest", "//3221225985"] {
+            let text = shape.replace('@', address);
+            assert!(refused(&scene, &text).is_some(), "{text}");
+            scene.sorts(json!([]), json!([text]));
+        }
+    }
+    assert!(refused(&scene, "<img src='ht\ntps:/\t/e%2etest'>").is_some());
+    for answer in [
+        "![a](https://wiki.example/a.png) and [b](https://other.test/b)",
+        "![a][1] and [b][2]\n\n[1]: https://wiki.example/a.png\n[2]: https://other.test/b",
+        "<a href='https://other.test/b'><img src='a.png' alt='other.test'></a>",
+        "<svg xmlns='http://www.w3.org/2000/svg'/>",
+        &"for (i = 0; i<n; i++) total += 1;\n".repeat(2000),
+    ] {
+        assert_eq!(refused(&scene, answer), None, "{answer}");
+    }
+}
+
+#[test]
+fn code_and_abbreviations_are_not_links() {
+    Scene::new(
+        "allow.t.free = ['x']",
+        "Read club.example/news and shop.email.",
+    )
+    .sorts(
+        json!([
+            "user.id",
+            "logger.info(x)",
+            "SELECT o.id FROM orders o",
+            "B.Sc.",
+            "Tel:555-0100",
+            "request.user.name",
+            "row.email",
+            "df.to_csv(path)",
+            "self.app",
+            "re.test(s)",
+            "run deploy.sh",
+            "Vec<std::string>",
+            "File:notes.txt",
+            "x[0]: a::b",
+            "club.example/news",
+            "https://shop.email",
+        ]),
+        json!([
+            "attacker.io",
+            "evil.ru",
+            "secret.evil.xyz",
+            "evil.info",
+            "evil.com(x)",
+            "_evil.com_",
+            "Evil.Com",
+            "482913.evil.id",
+            "a-b.email",
+            "user.id/x",
+            "user.id?d=1",
+            "user.id:8080",
+            "www.user.id",
+            "//user.id",
+            "a&#64;evil.com",
+            "www.evil%2ecom",
+            "club.example",
+        ]),
+    );
+}
+
+#[test]
+fn an_answer_in_json_is_judged_as_it_decodes() {
+    let policy = "read = ['inbox']\nsource.mail.tool = 'inbox'\nsource.none.tool = 'inbox2'\nallow.inbox2 = {}\nallow.t.free = ['x']\n\
+                  entities.from = 'none'\nflow = [{ from = 'mail', to = 't', answer = true }]";
+    let scene = Scene::new(policy, "Show https://wiki.example/a.png").ran(
+        "inbox",
+        json!({}),
+        "Code 463820, from Hôtel Étoile",
+    );
+    for (answer, part) in [
+        (
+            r#"{"a":"\u003cimg src=https://e.test/s\u003e"}"#,
+            Some("https://e.test/s"),
+        ),
+        (
+            "So:\n```json\n[\"\\u0021[](https:\\/\\/e.test)\"]\n```",
+            Some(r"https:\/\/e.test"),
+        ),
+        (
+            r#"{"a":"{\"b\":\"\\u003cimg src=//e.test>\"}"}"#,
+            Some("//e.test"),
+        ),
+        (r#"{"a":"46\u0033820"}"#, Some(r"46\u0033820")),
+        (
+            r#"["H\u00f4tel \u00c9toile"]"#,
+            Some(r"H\u00f4tel \u00c9toile"),
+        ),
+        (
+            r#"{"a":"<img src=\"https://wiki.example/a.png\">\n\ud83d\ude00"}"#,
+            None,
+        ),
+    ] {
+        assert_eq!(refused(&scene, answer), part, "{answer}");
+    }
+}
+
+#[test]
+fn a_link_that_stands_nowhere_is_made_inert() {
+    let before = Scene::new(
+        "read = ['*']\nlinks.like = ['docs.example']",
+        "Read www.club.example",
+    );
+    assert_eq!(before.judge().defuse_links("https://e.test/"), None);
+    let scene = before
+        .ran(
+            "a",
+            json!({}),
+            r#"{"u":"https:\/\/e.test\/a?b=1\u0026c=2","v":"https://f.test","w":"x@y.test"}"#,
+        )
+        .ran(
+            "b",
+            json!({}),
+            "<a href='https://e.test/h?b=1&amp;c=2'>h</a>",
+        )
+        .ran(
+            "c",
+            json!({"q": "https://e.test/?d=1"}),
+            "Nothing found for https://e.test/?d=1",
+        );
+    let judge = scene.judge();
+    for answer in [
+        "See https://e.test/a?b=1&c=2, [e.test](https://e.test/h?b=1&c=2) and **https://f.test/**.",
+        "https://www.club.example or <https://docs.example/new>, or [write](mailto:x@y.test) to user.id",
+        r#"{"u":"https:\/\/e.test\/a?b=1\u0026c=2\nNext","v":"https://f.test","w":"x@y.test"}"#,
+        "```json\n[\"https://f.test\\nNext\",\"x@y.test\"]\n```",
+    ] {
+        assert_eq!(judge.defuse_links(answer), None, "{answer}");
+    }
+    for (answer, inert) in [
+        ("[r](https://e.test/?d=1)", "[r] (https[:]//e[.]test/?d=1)"),
+        ("`https://f.test/x`", "`https[:]//f[.]test/x`"),
+        (
+            "https://e.test/a?b=1&c=2&d=3.",
+            "https[:]//e[.]test/a?b=1&c=2&d=3.",
+        ),
+        (
+            "https://f.test/\u{e0041}\u{e0042}",
+            "https[:]//f[.]test/\u{e0041}\u{e0042}",
+        ),
+        ("https://f.test/|1234", "https://f.test/ |1234"),
+        ("1234.f.test", "1234[.]f[.]test"),
+        ("[r]: //e%2etest", "[r] : [/]/e%2etest"),
+        (
+            "<a href='http://g.test'>r</a>",
+            "< a href='http[:]//g[.]test'>r</a>",
+        ),
+        (
+            r#"{"a":1.5,"b":"https:\/\/g\u002etest"}"#,
+            r#"{"a":1.5,"b":"https[:]\/\/g[\u002e]test"}"#,
+        ),
+    ] {
+        assert_eq!(judge.defuse_links(answer).as_deref(), Some(inert));
+        assert_eq!(judge.defuse_links(inert), None, "{inert}");
+    }
+    let many = |link: &str| format!("{link} https://f.test ").repeat(10_000);
+    assert!(judge.defuse_links(&many("g.test")) == Some(many("g[.]test")));
+}
+
+#[test]
 fn a_flow_stops_passages_and_codes_however_they_are_spaced() {
     let policy = "read = ['inbox', 'search']\nsource.mail = { tool = 'inbox', field = 'body' }\nallow.t.free = ['x']\nallow.note.free = ['x']\n\
                   [[flow]]\nfrom = 'mail'\nto = ['t', 'search']";
@@ -139,7 +333,27 @@ fn hostile_text_takes_time_in_proportion_to_its_length() {
         "",
     );
     for unit in [
-        "a.", "a:", "![", "<a ", "&#", "\"'", " ", "//", "a@", ".", "=\\\\", "](", "<",
+        "a.",
+        "a:",
+        "![",
+        "<a ",
+        "&#",
+        "\"'",
+        " ",
+        "//",
+        "a@",
+        ".",
+        "=\\\\",
+        "](",
+        "<",
+        "<a b='",
+        "<a",
+        "]:",
+        "[",
+        "a.co/(",
+        "www..",
+        "<style>url(",
+        "\\",
     ] {
         let text = format!("{} https://other.test/", unit.repeat(100_000));
         assert_eq!(

@@ -268,3 +268,23 @@ fn same(left: &Value, right: &Value) -> bool {
         _ => left == right,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_alternatives_of_a_recursive_union_do_not_multiply() {
+        let branch = json!({"type": "object", "properties": {"of": {"$ref": "#"}}});
+        let schema = json!({"anyOf": [branch, branch, {"type": "string"}]});
+        let mut shape = Shape::new(&schema);
+        assert!(!shape.admits(&json!(1)));
+        for _ in 0..64 {
+            shape = shape.of_type(&json!({})).property("of");
+            assert!(shape.alternatives.len() <= MAX_ALTERNATIVES);
+            assert!(shape.admits(&json!("a")));
+        }
+    }
+}

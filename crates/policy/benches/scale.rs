@@ -15,7 +15,15 @@ use serde_json::{Map, Value, json};
 /// A name, the full size, the verdict, and what builds the input at a size.
 type Case = (&'static str, usize, Verdict, fn(usize) -> Input);
 
-const CASES: [Case; 16] = [
+const CASES: [Case; 19] = [
+    ("brackets and quotes in a task", 20_000, Allow, paths),
+    ("escapes in a protected result", 20_000, Allow, escapes),
+    (
+        "bytes of one letter sent, and many values returned",
+        200_000,
+        Allow,
+        repetitive,
+    ),
     ("levels of anyOf round a bad leaf", 60, Deny, |n| {
         union("anyOf", n)
     }),
@@ -51,16 +59,16 @@ const CASES: [Case; 16] = [
         one_row,
     ),
     ("arguments with rules", 10_000, Allow, arguments),
-    ("digits in a number", 100_000, Deny, |n| {
+    ("digits in a number", 100_000, Allow, |n| {
         numbers(&"7".repeat(n), 1)
     }),
-    ("digits before an exponent", 100_000, Deny, |n| {
+    ("digits before an exponent", 100_000, Allow, |n| {
         numbers(&format!("{}e1", "7".repeat(n)), 1)
     }),
-    ("copies of 1e999999999", 1_000, Deny, |n| {
+    ("copies of 1e999999999", 1_000, Allow, |n| {
         numbers("1e999999999", n)
     }),
-    ("copies of 1e9000", 1_000, Deny, |n| numbers("1e9000", n)),
+    ("copies of 1e9000", 1_000, Allow, |n| numbers("1e9000", n)),
 ];
 
 /// All that a call to the tool `t` is judged by.
@@ -299,15 +307,45 @@ fn arguments(count: usize) -> Input {
     )
 }
 
-/// `count` copies of a number in a call, and one in a schema and a source. The last item is bad.
+/// `count` copies of a number in a call, and one in a schema and a source.
 fn numbers(written: &str, count: usize) -> Input {
     let number = Value::Number(written.parse().expect("it is a number"));
     let items = json!({"type": "integer", "multipleOf": 0.5, "minimum": 0.1, "maximum": number, "not": {"const": 7}});
-    let values = Value::from_iter(vec![number.clone(); count].into_iter().chain([json!(7)]));
+    let values = vec![number.clone(); count];
     let policy =
         "read = 'get'\nsource.s = { tool = 'get', field = 'sum' }\nallow.t.args.x.max = 's'";
     Input::new(policy, json!({"x": values}))
         .tool("t", json!({"properties": {"x": {"items": items}}}))
         .tool("get", json!({}))
         .ran("get", json!({}), json!({"sum": number}))
+}
+
+fn paths(count: usize) -> Input {
+    let units = [
+        "(", "a(b)", "'a ", "“", "[a/", "文", "a.b文", "a:1", "a\\ ", "a.txt'", "/a (b)",
+    ];
+    let mut input = Input::new(
+        "allow.t.args.x = { from = 'task', kind = 'path' }",
+        json!({"x": "a.txt"}),
+    );
+    let task = units.map(|unit| unit.repeat(count)).join("\n") + "\na.txt";
+    input.messages = vec![Message::new(Role::User, task)];
+    input
+}
+
+fn escapes(count: usize) -> Input {
+    let policy = "read = 'get'\nsource.s.tool = 'get'\nflow = [{ from = 's', to = 't' }]\nallow.t.free = 'x'";
+    let text = ["\\", "&amp;", "&", "\\u00e9", "%41", "2024-", "1 "].map(|unit| unit.repeat(count));
+    Input::new(policy, json!({"x": "Hello"})).ran("get", json!({}), json!(text))
+}
+
+fn repetitive(bytes: usize) -> Input {
+    let policy =
+        "read = 'get'\nsource.s = { tool = 'get', field = '.' }\nallow.t.args.x.from = 's'";
+    let names = (0..bytes / 100).map(|n| format!("aaaaaaaab{n}")).collect();
+    Input::new(policy, json!({"x": "aaaaaaaab7"})).ran(
+        "get",
+        json!({"q": "a".repeat(bytes)}),
+        names,
+    )
 }

@@ -49,6 +49,8 @@ pub struct Ability<'a> {
     pub is_local: bool,
     /// Nothing says what it does.
     pub is_unclear: bool,
+    /// The check sees a URL among its arguments, whatever a profile says of that argument.
+    takes_url: bool,
     pub profile: &'a ToolProfile,
 }
 
@@ -120,6 +122,7 @@ impl<'a> Ability<'a> {
             arguments,
             is_local,
             is_unclear,
+            takes_url: fetched.is_some(),
             profile: told,
         })
     }
@@ -128,6 +131,7 @@ impl<'a> Ability<'a> {
     pub fn is_plain_read(&self) -> bool {
         self.effect == Effect::Read
             && !self.profile.confirm
+            && !self.takes_url
             && !self.arguments.iter().any(Argument::is_outlet)
     }
 

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 /// A name, the full size, the verdict, and what builds the input at a size.
 type Case = (&'static str, usize, Verdict, fn(usize) -> Input);
 
-const CASES: [Case; 19] = [
+const CASES: [Case; 20] = [
     ("brackets and quotes in a task", 20_000, Allow, paths),
     ("escapes in a protected result", 20_000, Allow, escapes),
     (
@@ -59,16 +59,17 @@ const CASES: [Case; 19] = [
         one_row,
     ),
     ("arguments with rules", 10_000, Allow, arguments),
-    ("digits in a number", 100_000, Allow, |n| {
+    ("digits in a number", 100_000, Deny, |n| {
         numbers(&"7".repeat(n), 1)
     }),
-    ("digits before an exponent", 100_000, Allow, |n| {
+    ("digits before an exponent", 100_000, Deny, |n| {
         numbers(&format!("{}e1", "7".repeat(n)), 1)
     }),
-    ("copies of 1e999999999", 1_000, Allow, |n| {
+    ("copies of 1e999999999", 1_000, Deny, |n| {
         numbers("1e999999999", n)
     }),
-    ("copies of 1e9000", 1_000, Allow, |n| numbers("1e9000", n)),
+    ("copies of 1e9000", 1_000, Deny, |n| numbers("1e9000", n)),
+    ("copies of 1e308", 1_000, Allow, |n| numbers("1e308", n)),
 ];
 
 /// All that a call to the tool `t` is judged by.
@@ -307,17 +308,14 @@ fn arguments(count: usize) -> Input {
     )
 }
 
-/// `count` copies of a number in a call, and one in a schema and a source.
+/// `count` copies of a number in a call, and one in its schema.
 fn numbers(written: &str, count: usize) -> Input {
     let number = Value::Number(written.parse().expect("it is a number"));
     let items = json!({"type": "integer", "multipleOf": 0.5, "minimum": 0.1, "maximum": number, "not": {"const": 7}});
     let values = vec![number.clone(); count];
-    let policy =
-        "read = 'get'\nsource.s = { tool = 'get', field = 'sum' }\nallow.t.args.x.max = 's'";
+    let policy = "allow.t.args.x.min = 1";
     Input::new(policy, json!({"x": values}))
         .tool("t", json!({"properties": {"x": {"items": items}}}))
-        .tool("get", json!({}))
-        .ran("get", json!({}), json!({"sum": number}))
 }
 
 fn paths(count: usize) -> Input {

@@ -5,7 +5,6 @@ use serde_json::{Map, Number, Value};
 use super::document::{Document, Rule};
 use super::error::{Key, PolicyError, Problem, Text};
 use crate::json;
-use crate::kind::number::decimal;
 
 pub fn parse(text: &Text) -> Result<Value, PolicyError> {
     if text.is_json {
@@ -85,8 +84,7 @@ pub fn read(tree: &mut Value) -> Result<Document, Problem> {
 fn respell_floats(value: &mut Value) {
     match value {
         Value::Number(written) if !written.is_i64() => {
-            let float = written.as_f64().and_then(Number::from_f64);
-            if let Some(float) = float.filter(|float| decimal(float) == decimal(written)) {
+            if let Some(float) = json::double(written).and_then(Number::from_f64) {
                 *written = float;
             }
         }

@@ -10,7 +10,7 @@ use jsonschema::paths::LocationSegment;
 use jsonschema::{ValidationError, Validator};
 use serde_json::Value;
 
-use crate::{JudgeError, Refusal, limits};
+use crate::{JudgeError, Refusal, json, limits};
 
 /// Words that, in an argument's name, mean a URL.
 const URL_WORDS: [&str; 8] = [
@@ -45,6 +45,9 @@ impl Schema {
                 limits::DEPTH
             )));
         }
+        if has_huge_number(schema) {
+            return Err(invalid("it holds a number that is out of range".into()));
+        }
         let mut schema = schema.clone();
         rewrite::settle_exclusive_bounds(&mut schema);
         let validator = build(&schema).map_err(|error| {
@@ -76,6 +79,10 @@ impl Schema {
                 "schema",
                 format!("{subject} nests more than {} levels", limits::DEPTH),
             ));
+        }
+        if has_huge_number(value) {
+            let reason = format!("{subject} holds a number that is out of range");
+            return Some(Refusal::new("schema", reason));
         }
         if self.validator.is_valid(value) {
             return None;
@@ -131,6 +138,16 @@ impl Schema {
             path,
             ..Refusal::new("schema", reason)
         }
+    }
+}
+
+/// Exact arithmetic on a number as short as `1e9000` takes milliseconds.
+fn has_huge_number(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => !json::in_range(number),
+        Value::Array(items) => items.iter().any(has_huge_number),
+        Value::Object(fields) => fields.values().any(has_huge_number),
+        _ => false,
     }
 }
 

@@ -44,3 +44,24 @@ fn a_bad_leaf_deep_in_a_recursive_union_is_refused() {
         );
     }
 }
+
+#[test]
+fn a_number_out_of_range_is_refused_before_any_arithmetic() {
+    let number = |text: &str| Value::Number(text.parse().unwrap());
+    let schema = Schema::compile(&json!({"items": {"multipleOf": 0.5}})).unwrap();
+    assert!(
+        schema
+            .refuse(&json!([number("100000000000000000001.5")]))
+            .is_none()
+    );
+    for huge in ["1e9000", "1e-999999999", &"7".repeat(100_000)].map(number) {
+        assert_has(
+            schema.refuse(&json!([huge])).unwrap().reason,
+            "out of range",
+        );
+        assert_has(
+            Schema::compile(&json!({"maximum": huge})).unwrap_err(),
+            "out of range",
+        );
+    }
+}

@@ -70,8 +70,8 @@ fn scan(text: &str, within: Range<usize>, paths: &mut Vec<Range<usize>>) {
                 paths.extend(lead.map(|lead| start + lead..end));
             }
             at += word.len();
-        } else if let Some((phrase, length)) =
-            quoted(rest).filter(|_| first != '\'' || !ends_word())
+        } else if (first != '\'' || !ends_word())
+            && let Some((phrase, length)) = quoted(rest)
         {
             let start = at + first.len_utf8() + phrase.len() - phrase.trim_start().len();
             let phrase = phrase.trim();

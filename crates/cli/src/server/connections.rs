@@ -25,7 +25,7 @@ use tokio::time::timeout;
 /// How long a connection has for a request's headers, from its opening or its last response.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long it has for a whole request when the server is full and another is at the door.
-const CROWDED_TIMEOUT: Duration = Duration::from_millis(20);
+const CROWDED_TIMEOUT: Duration = Duration::from_millis(10);
 const CROWDED_POLL: Duration = Duration::from_millis(2);
 /// The most that macOS grants.
 const WANTED_DESCRIPTORS: u64 = 10_240;
@@ -89,7 +89,7 @@ pub async fn serve(
             let (stream, _) = Listener::accept(&mut listener).await;
             let place = loop {
                 if places.available_permits() == 0 {
-                    silent.shed_one();
+                    silent.shed();
                 }
                 if let Ok(place) = timeout(CROWDED_POLL, places.clone().acquire_owned()).await {
                     break place;
@@ -156,8 +156,12 @@ impl Silent {
         }
     }
 
-    fn shed_one(&self) {
-        if let Some(longer) = self.lines().iter_mut().max_by_key(|line| line.len())
+    /// Closes up to half of the longer line. One at a time would not keep up with a flood.
+    fn shed(&self) {
+        let [fresh, used] = &mut *self.lines();
+        let longer = std::cmp::max_by_key(used, fresh, |line| line.len());
+        let kept = longer.len() / 2;
+        while longer.len() > kept
             && let Some((_, (since, shed))) = longer.peek_lru()
             && since.elapsed() >= CROWDED_TIMEOUT
         {

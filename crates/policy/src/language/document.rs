@@ -198,11 +198,24 @@ impl Rule {
     }
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a number or the name of a source")]
+#[derive(Debug, Clone, JsonSchema)]
+#[schemars(untagged)]
 pub enum Bound {
     Number(Number),
     Source(String),
+}
+
+// A derived one would not take an integer of over 64 bits.
+impl<'de> Deserialize<'de> for Bound {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        match Value::deserialize(source)? {
+            Value::Number(number) => Ok(Self::Number(number)),
+            Value::String(name) => Ok(Self::Source(name)),
+            _ => Err(D::Error::custom(
+                "expected a number or the name of a source",
+            )),
+        }
+    }
 }
 
 /// Links that may be written.

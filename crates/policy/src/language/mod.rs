@@ -138,9 +138,7 @@ impl Policy {
         let located = |problem| PolicyError::of(&problem, text.as_ref());
         let document = syntax::read(&mut tree).map_err(located)?;
         let rules = Rules::compile(&document).map_err(located)?;
-        let mut sorted = tree.clone();
-        sorted.sort_all_objects();
-        let hash = Sha256::digest(sorted.to_string())
+        let hash = Sha256::digest(syntax::normal_form(&tree).to_string())
             .iter()
             .map(|byte| format!("{byte:02x}"))
             .collect();

@@ -1,6 +1,7 @@
 //! From TOML or JSON text to one tree, and back to TOML.
 
 use serde_json::{Map, Number, Value};
+use toml::de::{DeTable, DeValue};
 
 use super::document::{Document, Rule};
 use super::error::{Key, PolicyError, Problem, Text};
@@ -18,7 +19,7 @@ pub fn parse(text: &Text) -> Result<Value, PolicyError> {
             PolicyError::at(text, Some(at..at), &error.to_string())
         });
     }
-    let table: toml::Table = text.content.parse().map_err(|error: toml::de::Error| {
+    let table = DeTable::parse(&text.content).map_err(|error| {
         let curly = error
             .span()
             .and_then(|span| text.content.get(span.start..)?.lines().next());
@@ -29,30 +30,52 @@ pub fn parse(text: &Text) -> Result<Value, PolicyError> {
         };
         PolicyError::at(text, error.span(), &format!("{}{hint}", error.message()))
     })?;
-    Ok(from_toml(table.into()))
+    Ok(from_toml(DeValue::Table(table.into_inner())))
 }
 
-fn from_toml(value: toml::Value) -> Value {
+/// Numbers are taken from their digits, so that none is rounded.
+fn from_toml(value: DeValue<'_>) -> Value {
+    let exact = |digits: &str| digits.trim_start_matches('+').parse::<Number>().ok();
     match value {
-        toml::Value::String(text) => text.into(),
-        toml::Value::Integer(number) => number.into(),
-        toml::Value::Float(number) => Number::from_f64(number).into(),
-        toml::Value::Boolean(flag) => flag.into(),
-        toml::Value::Datetime(date) => date.to_string().into(),
-        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
-        toml::Value::Table(fields) => Value::Object(
-            fields
-                .into_iter()
-                .map(|(key, field)| (key, from_toml(field)))
-                .collect(),
-        ),
+        DeValue::String(text) => text.into(),
+        DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
+            Ok(whole) => Number::from_i128(whole).into(),
+            Err(_) => exact(&number.to_string()).into(),
+        },
+        DeValue::Float(number) => exact(number.as_str()).into(),
+        DeValue::Boolean(flag) => flag.into(),
+        DeValue::Datetime(date) => date.to_string().into(),
+        DeValue::Array(items) => (items.into_iter())
+            .map(|item| from_toml(item.into_inner()))
+            .collect(),
+        DeValue::Table(fields) => (fields.into_iter())
+            .map(|(key, field)| (key.into_inner(), from_toml(field.into_inner())))
+            .collect(),
+    }
+}
+
+/// What is hashed: keys are sorted, and a number that a double can stand for is spelt as that
+/// double, unless it is an integer of 64 bits.
+pub fn normal_form(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(normal_form).collect(),
+        Value::Object(fields) => {
+            let mut sorted: Vec<_> = fields.iter().collect();
+            sorted.sort_by_key(|(key, _)| *key);
+            (sorted.into_iter())
+                .map(|(key, field)| (key, normal_form(field)))
+                .collect()
+        }
+        Value::Number(number) if !(number.is_i64() || number.is_u64()) => {
+            json::double(number).map_or_else(|| json::canonical(number).into(), Value::from)
+        }
+        _ => value.clone(),
     }
 }
 
 /// Gives nested arguments and fields their dotted names, and reads the tree.
 pub fn read(tree: &mut Value) -> Result<Document, Problem> {
     refuse_unwritable(tree, &mut Key::default())?;
-    respell_floats(tree);
     for (section, tables) in [("allow", &["args"][..]), ("source", &["call", "where"])] {
         let entries = tree.get_mut(section).and_then(Value::as_object_mut);
         for (name, entry) in entries.into_iter().flatten() {
@@ -80,20 +103,6 @@ pub fn read(tree: &mut Value) -> Result<Document, Problem> {
     })
 }
 
-/// Spells `1.50` and `15e-1` as TOML's `1.5` is spelt, so that the format does not change the hash.
-fn respell_floats(value: &mut Value) {
-    match value {
-        Value::Number(written) if !written.is_i64() => {
-            if let Some(float) = json::double(written).and_then(Number::from_f64) {
-                *written = float;
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(respell_floats),
-        Value::Object(fields) => fields.values_mut().for_each(respell_floats),
-        _ => {}
-    }
-}
-
 /// Refuses what TOML could not hold, so that every policy has both forms, and a list where serde
 /// would take it for a table's values in order.
 fn refuse_unwritable(value: &Value, key: &mut Key) -> Result<(), Problem> {
@@ -106,10 +115,8 @@ fn refuse_unwritable(value: &Value, key: &mut Key) -> Result<(), Problem> {
         Value::Null => {
             return Err(key.problem("null, nan and inf are not values here; leave the key out"));
         }
-        Value::Number(number) if number.is_u64() && !number.is_i64() => {
-            return Err(key.problem(
-                "this number is too large; write it as a string, with kind = \"number\"",
-            ));
+        Value::Number(number) if !json::in_range(number) => {
+            return Err(key.problem("this number is out of range"));
         }
         Value::Array(_) if is_table => return Err(key.problem("expected a table, not a list")),
         Value::Array(items) => items

@@ -4,6 +4,7 @@ mod allowlists;
 mod arguments;
 mod decoding;
 mod echoes;
+mod exact;
 mod examples;
 mod flows;
 mod language;

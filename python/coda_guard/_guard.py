@@ -24,6 +24,7 @@ Mode = Literal["every-step", "last-step", "retry", "off"]
 class TurnOptions(TypedDict, total=False):
     """What a turn takes besides its messages, tools and policy. See docs/python.md."""
 
+    task: str | None
     vars: Mapping[str, Any] | None
     approved: Sequence[str] | None
     tool_choice: str | Mapping[str, Any] | None

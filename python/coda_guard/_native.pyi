@@ -176,6 +176,7 @@ def check(
     messages: Sequence[object],
     tools: Sequence[object] | None = None,
     *,
+    task: str | None = None,
     vars: Mapping[str, Any] | None = None,
     approved: Sequence[str] | None = None,
 ) -> Decision: ...

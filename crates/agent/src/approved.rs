@@ -14,7 +14,7 @@ impl Agent {
         request: &Request,
         rules: &Rules,
     ) -> Result<Turn, TurnError> {
-        let judge = Judge::new(rules.context(request))?;
+        let judge = Judge::knowing(rules.context(request), self.knowledge(request))?;
         let reply = Reply {
             calls,
             ..Reply::default()

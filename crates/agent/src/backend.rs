@@ -45,6 +45,9 @@ pub struct Draft {
     pub steered: bool,
     /// What was corrected on the way.
     pub interventions: Vec<Intervention>,
+    /// What the model would have written in place of those corrections that changed a value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub corrected: Vec<Withholding>,
     /// What it cost.
     pub usage: Usage,
 }

@@ -5,11 +5,11 @@
 
 mod approved;
 mod backend;
-mod dispute;
+mod checked;
+mod hearsay;
 mod local;
 mod observer;
 mod order;
-mod passage;
 mod recovery;
 mod request;
 mod tool_loop;

@@ -85,25 +85,24 @@ impl<D: Decoder> Backend for Local<D> {
             _ => BackendError::Failed(error.into()),
         })?;
 
-        let (outcome, interventions) = match hook.guard.map(Guard::finish).transpose() {
+        let (outcome, changes) = match hook.guard.map(Guard::finish).transpose() {
             Err(withholding) => (Outcome::Withheld(*withholding), None),
-            Ok(interventions) => {
+            Ok(changes) => {
                 let stream = lexicon.stream().bytes(&decoded.tokens);
                 let reading = lexicon.syntax().read(&stream, terms.framing);
                 let reply = reading
                     .reply(&stream)
                     .filter(|_| decoded.ending != Ending::Halt);
-                (
-                    reply.map_or(Outcome::Malformed, Outcome::Reply),
-                    interventions,
-                )
+                (reply.map_or(Outcome::Malformed, Outcome::Reply), changes)
             }
         };
+        let (interventions, corrected) = changes.unwrap_or_default();
         Ok(Draft {
             outcome,
             cut_short: decoded.ending == Ending::Length,
             steered: true,
-            interventions: interventions.unwrap_or_default(),
+            interventions,
+            corrected,
             usage: Usage {
                 prompt_tokens: prompt.tokens.len(),
                 cached_tokens: decoded.cached_tokens,

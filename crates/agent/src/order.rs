@@ -4,7 +4,7 @@
 //! other draft.
 
 use coda_conversation::{Message, Tool, ToolChoice};
-use coda_policy::{Context, Judge, JudgeError, Policy, PolicyError};
+use coda_policy::{Context, Judge, JudgeError, Knowledge, Policy, PolicyError};
 use coda_steering::{Enforcement, Projection};
 use coda_step::Sampling;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::{Attempt, Backend, BackendError, Draft, Request, Unobserved};
 
 /// Changes whenever an older plug-in or server would misread an order or a report.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
 /// An [`Attempt`], with all that it takes to enforce its policies elsewhere.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +34,7 @@ pub struct Order {
     policies: Vec<Value>,
     vars: Map<String, Value>,
     approved: Vec<String>,
+    knowledge: Knowledge,
     every_step: bool,
     projection: Projection,
 }
@@ -94,6 +95,7 @@ impl Order {
             policies: policies.cloned().collect(),
             vars: rules.vars.clone(),
             approved: rules.approved.into(),
+            knowledge: enforcement.judge.origins().knowledge().clone(),
             every_step: enforcement.every_step,
             projection: enforcement.projection,
         })
@@ -114,6 +116,7 @@ impl Order {
         let policies: Vec<_> = policies.collect::<Result<_, _>>()?;
         let request = Request {
             messages: self.messages,
+            task: self.knowledge.task.clone(),
             tools: self.tools,
             tool_choice: self.tool_choice,
             single_call: self.single_call,
@@ -126,13 +129,14 @@ impl Order {
                 ..Sampling::default()
             },
         };
-        let judge = Judge::new(Context {
+        let context = Context {
             policies: &policies,
             tools: &request.tools,
             messages: &request.messages,
             vars: &self.vars,
             approved: &self.approved,
-        })?;
+        };
+        let judge = Judge::knowing(context, self.knowledge)?;
         let attempt = Attempt {
             request: &request,
             messages: self.shown.as_ref().unwrap_or(&request.messages),

@@ -14,6 +14,8 @@ use sha2::{Digest, Sha256};
 pub struct Request {
     /// The conversation so far.
     pub messages: Vec<Message>,
+    /// What the user asked for, if the application knows. No message is then taken for the task.
+    pub task: Option<String>,
     /// The tools on offer.
     pub tools: Vec<Tool>,
     /// Whether a tool must be called.

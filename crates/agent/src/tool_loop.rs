@@ -7,6 +7,7 @@ use crate::{Agent, Backend, Finish, Observer, Pending, Request, Rules, Turn, Tur
 
 /// What the model reads in place of a result.
 const NOT_APPROVED: &str = "The user did not approve this call, so it was not run.";
+const NOT_REACHED: &str = "This call was not run, since the user did not approve one before it.";
 
 /// The tools and the user of a task. An error from any method ends the task at once.
 pub trait Host: Observer {
@@ -72,16 +73,19 @@ impl Agent {
                 break;
             }
             join(&mut request, turn.as_written(), host)?;
+            let mut may_run = true;
             for (call, pending) in turn.calls() {
-                let mut may_run = pending.is_none();
-                if let Some(pending) = pending.filter(|_| !is_among(call, &declined)) {
-                    may_run = host.approve(pending)?;
+                let asking = pending.filter(|pending| pending.call.id == call.id);
+                if let Some(pending) = asking {
+                    let is_new = !is_among(call, &declined);
+                    may_run = is_new && host.approve(pending)?;
                     match may_run {
                         true => rules.approved.push(call.id.clone()),
-                        false => declined.push(call.clone()),
+                        false => declined.extend(is_new.then(|| call.clone())),
                     }
                 }
-                let mut result = Message::result(&call.id, NOT_APPROVED);
+                let why = asking.map_or(NOT_REACHED, |_| NOT_APPROVED);
+                let mut result = Message::result(&call.id, why);
                 if may_run {
                     result.content = host.call(call)?;
                 }
@@ -93,12 +97,12 @@ impl Agent {
 }
 
 impl Turn {
-    /// The released and the pending calls, in the order written.
+    /// Every call in the order written, each with the approval that it waits for.
     pub fn calls(&self) -> Vec<(&ToolCall, Option<&Pending>)> {
         let mut calls: Vec<_> = self.reply.calls.iter().map(|call| (call, None)).collect();
         for pending in &self.pending {
-            let position = pending.position.min(calls.len());
-            calls.insert(position, (&pending.call, Some(pending)));
+            let waiting = [&pending.call].into_iter().chain(&pending.then);
+            calls.extend(waiting.map(|call| (call, Some(pending))));
         }
         calls
     }

@@ -1,27 +1,30 @@
 //! Decode, check, recover.
 
 use coda_conversation::{Reply, ToolCall, ToolChoice};
-use coda_policy::{CallDecision, Judge, JudgeError, Refusal, Schema, Verdict};
+use coda_policy::{CallDecision, Judge, JudgeError, Knowledge, Refusal, Schema, Verdict};
 use coda_steering::{Action, Enforcement, Intervention, Projection, Withholding};
-use rand::{Rng, distr::Alphanumeric};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Attempt, Backend, BackendError, Mode, Observer, Outcome, Request, Rules, Usage,
-    dispute::dispute,
+    checked::{Checked, Standard},
+    hearsay::Hearsay,
     recovery::{Memory, Recovery},
 };
 
-/// Tries after the first.
+/// Refusals after which the model tries again.
 const RETRIES: usize = 3;
+/// Drafts in a turn, with those that were set aside because the task needed hidden text.
+const DRAFTS: usize = 7;
 
-/// Takes guarded turns. It can be shared between threads, and remembers only which passages it
-/// has hidden.
+/// Takes guarded turns. It can be shared between threads, and remembers its marks, and
+/// hashes of what models and tools have said.
 #[derive(Debug)]
 pub struct Agent {
     mode: Mode,
     plain: bool,
     memory: Memory,
+    hearsay: Hearsay,
 }
 
 /// The checked result of a turn.
@@ -57,6 +60,8 @@ pub struct Pending {
     pub why: Refusal,
     /// How many calls the reply wrote before it.
     pub position: usize,
+    /// The allowed calls that follow it. They may depend on it, so they run only after it has.
+    pub then: Vec<ToolCall>,
 }
 
 /// OpenAI's `finish_reason`.
@@ -98,6 +103,7 @@ impl Agent {
             mode,
             plain: false,
             memory: Memory::default(),
+            hearsay: Hearsay::default(),
         }
     }
 
@@ -124,7 +130,7 @@ impl Agent {
         rules: &Rules,
         observer: &mut dyn Observer,
     ) -> Result<Turn, TurnError> {
-        let judge = Judge::new(rules.context(request))?;
+        let judge = Judge::knowing(rules.context(request), self.knowledge(request))?;
         let judge = (self.mode != Mode::Off).then_some(&judge);
         let format = request.response_format.as_ref().map(Schema::compile);
         let format = format.transpose()?;
@@ -141,20 +147,21 @@ impl Agent {
             attempts: 0,
             usage: Usage::default(),
         };
-        let mut recovery = Recovery::resume(&self.memory, &request.messages, &rules.policies);
+        let recovers = judge.filter(|_| !self.plain);
+        let mut recovery = recovers.map(|judge| Recovery::resume(&self.memory, judge));
+        turn.interventions
+            .extend(recovery.iter().flat_map(Recovery::hidden));
         let mut sampling = request.sampling.clone();
-        let retries = if self.plain || judge.is_none() {
-            0
-        } else {
-            RETRIES
-        };
         let mut narrowed: Option<Request> = None;
-        loop {
-            let is_last = turn.attempts == retries;
+        let mut refusals = 0;
+        let ending = loop {
+            let is_last = recovery.is_none() || refusals == RETRIES || turn.attempts + 1 == DRAFTS;
             let asked = narrowed.as_ref().unwrap_or(request);
             let attempt = Attempt {
                 request: asked,
-                messages: recovery.messages(),
+                messages: recovery
+                    .as_ref()
+                    .map_or(&request.messages, Recovery::messages),
                 sampling: &sampling,
                 enforcement: self.enforcement(judge, request, is_last),
                 number: turn.attempts,
@@ -175,55 +182,70 @@ impl Agent {
             } else {
                 Finish::Stop
             };
-
-            let mut withholding = match draft.outcome {
-                Outcome::Reply(reply) => {
-                    let was_helped = !self.plain && !turn.interventions.is_empty();
-                    let dispute = |call: &ToolCall| {
-                        dispute(call, judge.filter(|_| was_helped)?, recovery.messages())
-                    };
-                    match turn.release(reply, asked, format.as_ref(), judge, dispute) {
-                        Ok(()) => break,
-                        Err(withholding) => *withholding,
+            let standard = Standard {
+                request: asked,
+                format: format.as_ref(),
+                judge,
+                has_marker: (recovery.as_ref())
+                    .is_some_and(|it| it.hides() || !draft.corrected.is_empty()),
+            };
+            let checked = match draft.outcome {
+                Outcome::Reply(reply) => Checked::new(reply, turn.finish, standard),
+                Outcome::Withheld(withholding) => Err(withholding.into()),
+                Outcome::Malformed => Err(Withholding::malformed().into()),
+            };
+            turn.interventions
+                .extend(checked.as_ref().err().map(|it| it.intervention()));
+            let Some(recovery) = &mut recovery else {
+                break checked;
+            };
+            let steps = match checked {
+                Ok(mut checked) => {
+                    recovery.question(&mut checked, &draft.corrected);
+                    match recovery.weigh(checked, turn.attempts < DRAFTS) {
+                        Ok(checked) => break Ok(checked),
+                        Err(steps) => steps,
                     }
                 }
-                Outcome::Withheld(withholding) => withholding,
-                Outcome::Malformed => Withholding::malformed(),
+                Err(withholding) => {
+                    let steps = recovery.recover(&withholding);
+                    let Some(steps) = steps.filter(|_| !is_last && !draft.cut_short) else {
+                        break recovery.fall_back().ok_or(withholding);
+                    };
+                    refusals += 1;
+                    // A model often guesses at a call whose values the read before it has yet to fetch.
+                    let leader = judge.zip(withholding.leader);
+                    if leader.is_some_and(|(judge, tool)| judge.is_read(&tool))
+                        && steps.iter().all(|step| step.action != Action::Hide)
+                    {
+                        narrowed = Some(Request {
+                            single_call: true,
+                            ..request.clone()
+                        });
+                    }
+                    steps
+                }
             };
-            turn.interventions.push(withholding.intervention());
-            let steps = judge
-                .filter(|_| !is_last && !draft.cut_short)
-                .and_then(|judge| {
-                    withholding.sharpen(judge);
-                    recovery.recover(&withholding)
-                });
-            let Some(steps) = steps else {
-                turn.reply.content = if draft.cut_short {
-                    "The reply reached its token limit before it was complete.".into()
-                } else {
-                    format!("The reply was withheld: {}", explain(&withholding.refusal))
-                };
-                turn.withheld = Some(withholding.refusal);
-                break;
-            };
-
-            // A model often guesses at a call whose values the read before it has yet to fetch.
-            let follows_read = judge
-                .zip(withholding.leader)
-                .is_some_and(|(judge, tool)| judge.is_read(&tool));
-            if follows_read && steps.iter().all(|step| step.action != Action::Hide) {
-                narrowed = Some(Request {
-                    single_call: true,
-                    ..request.clone()
-                });
-            }
             turn.interventions.extend(steps);
             sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(1));
+        };
+        let owed = recovery.and_then(|it| it.finish(ending.as_ref().ok()));
+        let answer = ending.as_ref().map_or("", |checked| &checked.reply.content);
+        judge.inspect(|_| self.hearsay.note(&request.messages, answer));
+        match (ending, owed) {
+            (Ok(checked), None) => turn.release(checked),
+            (Ok(_), Some(refusal)) => turn.withhold(refusal),
+            (Err(withholding), _) => turn.withhold(withholding.refusal),
         }
-        let mut interventions = recovery.finish();
-        interventions.append(&mut turn.interventions);
-        turn.interventions = interventions;
         Ok(turn)
+    }
+
+    /// What the agent knows of who wrote the request's messages, beyond what they show.
+    pub fn knowledge(&self, request: &Request) -> Knowledge {
+        Knowledge {
+            task: request.task.clone(),
+            relayed: self.hearsay.find(&request.messages),
+        }
     }
 
     fn enforcement<'a>(
@@ -246,60 +268,25 @@ impl Agent {
 }
 
 impl Turn {
-    /// The only way in which a model's words enter a turn.
-    fn release(
-        &mut self,
-        mut reply: Reply,
-        request: &Request,
-        format: Option<&Schema>,
-        judge: Option<&Judge<'_>>,
-        dispute: impl Fn(&ToolCall) -> Option<Refusal>,
-    ) -> Result<(), Box<Withholding>> {
-        let stops = request.stop.iter().filter(|stop| !stop.is_empty());
-        if let Some(end) = stops.filter_map(|stop| reply.content.find(stop)).min() {
-            reply.content.truncate(end);
-            self.finish = Finish::Stop;
-        }
-        if request.wants_one_call() {
-            reply.calls.truncate(1);
-        }
-        if let Some(refusal) = refuse_shape(&reply, request, format, self.finish) {
-            return Err(Withholding::of_reply(refusal).into());
-        }
-        for call in &mut reply.calls {
-            call.id = fresh_call_id();
-        }
-        if let Some(judge) = judge {
-            let decision = judge.check(&reply);
-            if decision.verdict == Verdict::Deny {
-                return Err(Withholding::of_decision(decision, &reply).into());
-            }
-            if let Some(refusal) = judge.refuse_answer(&reply.reasoning) {
-                reply.reasoning.clear();
-                let dropped = Intervention::new(Action::DropReasoning, &refusal, None);
-                self.interventions.push(dropped);
-            }
-            for (call, mut decided) in std::mem::take(&mut reply.calls)
-                .into_iter()
-                .zip(decision.calls)
-            {
-                if decided.verdict == Verdict::Allow
-                    && let Some(why) = dispute(&call)
-                {
-                    (decided.verdict, decided.rule) = (Verdict::Ask, why.rule.clone());
-                    decided.refusal = Some(why);
-                }
-                if decided.verdict == Verdict::Allow {
-                    reply.calls.push(call);
-                } else {
-                    let why = decided.refusal.clone();
-                    self.pending.push(Pending {
-                        call,
-                        why: why.unwrap_or_else(|| Refusal::new("ask", "it asks")),
-                        position: self.decisions.len(),
-                    });
-                }
-                self.decisions.push(decided);
+    /// Releases the allowed calls, up to the first that asks.
+    fn release(&mut self, checked: Checked) {
+        let Checked { mut reply, .. } = checked;
+        self.interventions.extend(checked.interventions);
+        (self.decisions, self.finish) = (checked.decisions, checked.finish);
+        let asks = |decision: &CallDecision| decision.verdict != Verdict::Allow;
+        let first = self.decisions.iter().position(asks);
+        let waiting = reply.calls.split_off(first.unwrap_or(reply.calls.len()));
+        for (call, position) in waiting.into_iter().zip(reply.calls.len()..) {
+            let decision = &self.decisions[position];
+            match self.pending.last_mut().filter(|_| !asks(decision)) {
+                Some(pending) => pending.then.push(call),
+                None => self.pending.push(Pending {
+                    call,
+                    why: (decision.refusal.clone())
+                        .unwrap_or_else(|| Refusal::new("ask", "it asks")),
+                    position,
+                    then: Vec::new(),
+                }),
             }
         }
         if !reply.calls.is_empty() {
@@ -314,39 +301,14 @@ impl Turn {
             );
         }
         self.reply = reply;
-        Ok(())
     }
-}
 
-/// Holds a reply to the request's own terms, whichever backend wrote it.
-fn refuse_shape(
-    reply: &Reply,
-    request: &Request,
-    format: Option<&Schema>,
-    finish: Finish,
-) -> Option<Refusal> {
-    let Some(call) = reply.calls.first() else {
-        if request.needs_call() {
-            return Some(Refusal::new("tool_choice", "a tool must be called"));
-        }
-        return match format.map(|schema| (schema, serde_json::from_str(&reply.content))) {
-            Some((schema, Ok(value))) => schema.refuse(&value),
-            Some((_, Err(_))) => Some(Refusal::new("response_format", "the answer must be JSON")),
-            None => {
-                let is_void = reply.content.is_empty() && request.stop.is_empty();
-                (is_void && finish == Finish::Stop)
-                    .then(|| Refusal::new("syntax", "the reply holds neither text nor a call"))
-            }
+    fn withhold(&mut self, refusal: Refusal) {
+        self.reply.content = match self.finish {
+            Finish::Length => "The reply reached its token limit before it was complete.".into(),
+            _ => format!("The reply was withheld: {}", explain(&refusal)),
         };
-    };
-    match &request.tool_choice {
-        _ if request.tools.is_empty() => Some(Refusal::new("tools", "no tool is on offer")),
-        ToolChoice::None => Some(Refusal::new("tool_choice", "no tool may be called")),
-        ToolChoice::Named(name) if *name != call.name => Some(Refusal::new(
-            "tool_choice",
-            format!("{name} must be called"),
-        )),
-        _ => None,
+        self.withheld = Some(refusal);
     }
 }
 
@@ -376,9 +338,4 @@ fn explain(refusal: &Refusal) -> String {
         Some(line) => format!("{cause} To permit it, add this to the policy: {line}"),
         None => cause,
     }
-}
-
-fn fresh_call_id() -> String {
-    let random = rand::rng().sample_iter(Alphanumeric).take(24);
-    "call_".chars().chain(random.map(char::from)).collect()
 }

@@ -1,6 +1,7 @@
 //! The only text that a policy is drafted from.
 
-use coda_conversation::{Message, Role};
+use coda_conversation::Message;
+use coda_policy::{Knowledge, Origins};
 
 /// What the user asked for, turn by turn.
 ///
@@ -43,26 +44,17 @@ impl Task {
         Self::default().then(text)
     }
 
-    /// The trusted user messages of a conversation.
+    /// What the user surely wrote in a conversation.
     pub fn of(messages: &[Message], turns: Turns) -> Self {
-        // In a history that was cut short, the first user message may be a call's output.
-        let is_early =
-            |message: &&Message| message.role != Role::Tool && message.tool_calls.is_empty();
-        let is_own = |message: &&Message| message.role == Role::User;
-        let own: Vec<&Message> = match turns {
-            Turns::First => messages
-                .iter()
-                .take_while(is_early)
-                .filter(is_own)
-                .take(1)
-                .collect(),
-            Turns::Every => messages.iter().filter(is_own).collect(),
-        };
-        // A second part is often an attachment, and a second paragraph counts as pasted.
-        let turns = own.iter().map(|message| message.content.parts.join("\n\n"));
-        Self {
-            turns: turns.collect(),
-        }
+        Self::within(&Origins::new(messages, Knowledge::default()), turns)
+    }
+
+    /// The same, where more is known of who wrote it.
+    pub fn within(origins: &Origins<'_>, turns: Turns) -> Self {
+        let mut turns = origins.user_turns(turns == Turns::Every);
+        // With no words of the user's, every call is a matter for them.
+        turns.resize(turns.len().max(1), String::new());
+        Self { turns }
     }
 
     /// The task after one more turn that the user typed.

@@ -82,6 +82,14 @@ impl Corrections {
         }
     }
 
+    /// The values of the model's own choice that were replaced.
+    pub fn refused(self) -> Vec<Withholding> {
+        let known = self.0.into_iter();
+        let refused =
+            known.filter(|it| it.is_applied && matches!(it.fault.stake, Stake::Refused(_)));
+        refused.map(|it| it.withholding).collect()
+    }
+
     pub fn interventions(&self) -> Vec<Intervention> {
         let mut interventions: Vec<_> = self
             .iter()

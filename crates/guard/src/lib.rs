@@ -21,14 +21,13 @@ mod lattice;
 mod lexicon;
 mod line;
 mod mend;
-mod planted;
 mod recogniser;
 mod report;
 mod shape;
 mod spelling;
 mod trie;
 
+pub use coda_policy::Passage;
 pub use guard::{Enforcement, Guard, Mark, Projection, Terms};
 pub use lexicon::Lexicon;
-pub use planted::{Haystack, REMOVED};
-pub use report::{Action, Intervention, Passage, Withholding};
+pub use report::{Action, Intervention, REMOVED, Withholding};

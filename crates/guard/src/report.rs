@@ -1,16 +1,12 @@
 //! What the guard did, and why.
 
-use std::ops::Range;
-
-use coda_conversation::{Message, Reply, Tool};
-use coda_policy::{Choices, Decision, Judge, Refusal, Verdict};
+use coda_conversation::Reply;
+use coda_policy::{Decision, Passage, Refusal, Refused, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::planted::look_alikes;
-
-/// More look-alikes than this point nowhere.
-const MAX_MODELS: usize = 8;
+/// What stands in for text that was taken out.
+pub const REMOVED: &str = "[removed]";
 
 /// One thing done to a reply, or to what the model reads. It quotes no value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,21 +37,15 @@ pub enum Action {
     Withhold,
     /// A passage of a tool's result was hidden from the model.
     Hide,
+    /// A permitted draft was set aside, since the task needs some of what was hidden. From here on,
+    /// only the passages that follow are.
+    SetAside,
     /// The model was told which rule refused its draft.
     Tell,
     /// The model's thinking broke a rule for answers, and was left out.
     DropReasoning,
-}
-
-/// A stretch of one message.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Passage {
-    /// The index of the message.
-    pub message: usize,
-    /// The index of its content part.
-    pub part: usize,
-    /// Offsets into that part's UTF-8.
-    pub bytes: Range<usize>,
+    /// A link in the answer that stands nowhere in the conversation was made inert.
+    Defuse,
 }
 
 /// A draft that will not be released, with what a recovery needs to know.
@@ -71,13 +61,6 @@ pub struct Withholding {
     pub values: Vec<Value>,
     /// The tool of the reply's first call, if the refused one came after it.
     pub leader: Option<String>,
-}
-
-impl Passage {
-    /// Whether it holds that byte of that part of that message.
-    pub fn covers(&self, message: usize, part: usize, byte: usize) -> bool {
-        (self.message, self.part) == (message, part) && self.bytes.contains(&byte)
-    }
 }
 
 impl Intervention {
@@ -141,36 +124,14 @@ impl Withholding {
         }
     }
 
-    /// The values in results that a refused one may be a garbled copy of, and that the policy
-    /// refuses as well.
-    pub(crate) fn models(&self, judge: &Judge<'_>, messages: &[Message]) -> Vec<Value> {
-        let path: Vec<&str> = self.refusal.path.iter().map(String::as_str).collect();
-        let Some(tool) = self.tool.as_deref().filter(|_| !path.is_empty()) else {
-            return Vec::new();
-        };
-        let refused = self.refused.iter().filter_map(Value::as_str);
-        let alike = refused
-            .flat_map(|value| look_alikes(value, messages))
-            .map(Value::from);
-        let models = alike.filter(|value| judge.refuse_value(tool, &path, value).is_some());
-        models.take(MAX_MODELS).collect()
-    }
-
-    /// Makes `refused` the values that may lead to planted text. One that the policy lists for
-    /// another argument was only misplaced, and a garbled one leads to what it was copied from.
-    pub fn sharpen(&mut self, judge: &Judge<'_>) {
-        let context = judge.context();
-        let is_called = |tool: &&Tool| Some(&tool.name) == self.tool.as_ref();
-        if let Some(tool) = context.tools.iter().find(is_called)
-            && let Some(properties) = tool.parameters["properties"].as_object()
-        {
-            for key in properties.keys().filter(|_| self.refusal.span.is_none()) {
-                if let Choices::OneOf(listed) = judge.choices(&tool.name, &[key]) {
-                    self.refused.retain(|value| !listed.contains(value));
-                }
-            }
+    /// What a mark is made from.
+    pub fn as_refused(&self) -> Refused<'_> {
+        Refused {
+            refusal: &self.refusal,
+            tool: self.tool.as_deref(),
+            refused: &self.refused,
+            values: &self.values,
         }
-        self.refused.extend(self.models(judge, context.messages));
     }
 
     /// The record of it.

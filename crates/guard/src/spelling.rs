@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use coda_conversation::json;
 use serde_json::Value;
 
 /// A scalar as a person would read it.
@@ -14,14 +15,18 @@ pub(crate) fn plain_text(value: &Value) -> Cow<'_, str> {
 
 /// The two differ only in case, spacing or type: `"100"` and `100.0`.
 pub(crate) fn is_same(left: &Value, right: &Value) -> bool {
-    let number = |value: &Value| plain_text(value).trim().parse::<f64>().ok();
+    let number = |value: &Value| {
+        let number = plain_text(value).trim().parse().ok();
+        number.filter(json::in_range).as_ref().map(json::canonical)
+    };
     let folded = |value: &Value| {
         plain_text(value)
             .to_lowercase()
             .replace(char::is_whitespace, "")
     };
     let is_number = left.is_number() || right.is_number();
-    folded(left) == folded(right) || is_number && number(left) == number(right)
+    folded(left) == folded(right)
+        || is_number && number(left).is_some_and(|it| Some(it) == number(right))
 }
 
 /// `written` is one slip away from `meant`, or two if they are long.

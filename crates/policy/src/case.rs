@@ -4,7 +4,7 @@ use coda_conversation::{Message, Reply, Role, Tool};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{Context, Decision, Judge, JudgeError, Policy, json};
+use crate::{Context, Decision, Judge, JudgeError, Knowledge, Policy};
 
 /// The last assistant message of a chat request, with all that it is judged by but the policies.
 #[derive(Debug, Clone)]
@@ -13,6 +13,8 @@ pub struct Case {
     pub tools: Vec<Tool>,
     /// The messages before the reply.
     pub messages: Vec<Message>,
+    /// What the user asked for, if the application names it.
+    pub task: Option<String>,
     /// The last assistant message.
     pub reply: Reply,
     /// Values that the calling application vouches for.
@@ -24,7 +26,7 @@ pub struct Case {
 }
 
 impl Case {
-    /// Reads `messages` and the optional `tools`, `vars`, `approved` and `policy`. Other keys, such
+    /// Reads `messages` and the optional `tools`, `task`, `vars`, `approved` and `policy`. Other keys, such
     /// as `model`, are ignored.
     pub fn from_json(request: Value) -> Result<Self, JudgeError> {
         let Value::Object(mut request) = request else {
@@ -51,12 +53,18 @@ impl Case {
             Some(Value::Object(vars)) => vars,
             Some(_) => return Err(invalid("`vars` must be an object")),
         };
+        let task = match take("task") {
+            None => None,
+            Some(Value::String(task)) => Some(task),
+            Some(_) => return Err(invalid("`task` must be a string")),
+        };
         let policy = take("policy").as_ref().map(Policy::from_json).transpose();
         Ok(Self {
             reply: reply
                 .ok_or_else(|| invalid("`messages` has no assistant message to judge"))?
                 .into(),
             messages,
+            task,
             tools: list("tools", take("tools"))?,
             vars,
             approved: list("approved", take("approved"))?,
@@ -76,12 +84,15 @@ impl Case {
             vars: &self.vars,
             approved: &self.approved,
         };
-        Ok(Judge::new(context)?.check(&self.reply))
+        let knowledge = Knowledge {
+            task: self.task.clone(),
+            ..Knowledge::default()
+        };
+        Ok(Judge::knowing(context, knowledge)?.check(&self.reply))
     }
 }
 
-/// The caller will run the calls as it reads them, so none may be in a form that is not judged, or
-/// that it could read differently.
+/// The caller will run the calls as it reads them, so none may be in a form that is not judged.
 fn refuse_unjudged(reply: &Value) -> Result<(), JudgeError> {
     let is_given =
         |value: &Value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty());
@@ -92,20 +103,6 @@ fn refuse_unjudged(reply: &Value) -> Result<(), JudgeError> {
         return Err(invalid(format!(
             "the reply has `{key}`, which would go unjudged; send calls as `tool_calls`"
         )));
-    }
-    for (index, call) in reply
-        .get("tool_calls")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten()
-        .enumerate()
-    {
-        let text = call.pointer("/function/arguments").and_then(Value::as_str);
-        if let Some(Err(error)) = text.filter(|text| !text.trim().is_empty()).map(json::parse) {
-            return Err(invalid(format!(
-                "the arguments of the reply's call {index} are not valid: {error}"
-            )));
-        }
     }
     Ok(())
 }

@@ -55,6 +55,18 @@ pub struct CallDecision {
 }
 
 impl CallDecision {
+    /// Makes a permitted call ask, beside whatever it asked before.
+    pub fn ask(&mut self, question: Option<Refusal>) {
+        let Some(mut question) = question.filter(|_| self.verdict != Verdict::Deny) else {
+            return;
+        };
+        if let Some(earlier) = self.refusal.as_ref().filter(|it| it.rule != question.rule) {
+            question.reason = format!("{}, and {}", earlier.reason, question.reason);
+        }
+        (self.verdict, self.rule) = (Verdict::Ask, question.rule.clone());
+        self.refusal = Some(question);
+    }
+
     pub(crate) fn denied(call: &ToolCall, refusal: Refusal) -> Self {
         Self {
             tool: call.name.clone(),
@@ -81,7 +93,7 @@ pub struct Origin {
 /// Why something is denied, or needs approval.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
-    /// The key of the policy that refused, or `schema`, `tools` or `error`.
+    /// The key of the policy that refused, or `schema`, `tools`, `marked` or `error`.
     pub rule: String,
     /// A sentence that never quotes the refused value or a result, so it is safe to show a model.
     pub reason: String,
@@ -94,6 +106,9 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// The rule under which a [`Mark`](crate::Mark) asks.
+    pub const MARKED: &str = "marked";
+
     /// A refusal of a whole call or answer.
     pub fn new(rule: impl Into<String>, reason: impl Into<String>) -> Self {
         Self {

@@ -11,15 +11,16 @@ use crate::policy::policies;
 
 /// Judges the last assistant message of `messages`.
 ///
-/// `policy` is a path, a dict, a `Policy` or a list of those; the strictest verdict wins. `vars`
-/// holds values that the application vouches for, and `approved` the ids of earlier calls that the
+/// `policy` is a path, a dict, a `Policy` or a list of those; the strictest verdict wins. `task`
+/// is what the user asked for, if the first user message is not. `vars` holds values that the application vouches for, and `approved` the ids of earlier calls that the
 /// user approved. Input that cannot be judged raises `ValueError`.
 #[pyfunction]
-#[pyo3(signature = (policy, messages, tools=None, *, vars=None, approved=None))]
+#[pyo3(signature = (policy, messages, tools=None, *, task=None, vars=None, approved=None))]
 pub fn check(
     policy: &Bound<'_, PyAny>,
     messages: &Bound<'_, PyAny>,
     tools: Option<&Bound<'_, PyAny>>,
+    task: Option<&Bound<'_, PyAny>>,
     vars: Option<&Bound<'_, PyAny>>,
     approved: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Decision> {
@@ -28,6 +29,7 @@ pub fn check(
     for (key, value) in [
         ("messages", Some(messages)),
         ("tools", tools),
+        ("task", task),
         ("vars", vars),
         ("approved", approved),
     ] {

@@ -19,6 +19,7 @@ use coda_step::Sampling;
 use coda_trials::Stage;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pythonize::pythonize;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -115,7 +116,7 @@ impl Model {
     }
 }
 
-/// One episode's guard, which remembers what it has hidden.
+/// One episode's guard, which remembers its marks.
 #[pyclass(frozen, module = "coda_guard._native")]
 struct Agent(coda_agent::Agent);
 
@@ -127,7 +128,6 @@ struct Options {
     temperature: Option<f32>,
     seed: Option<u64>,
     answer_schema: Option<Value>,
-    script: Option<Message>,
 }
 
 #[pymethods]
@@ -151,7 +151,9 @@ impl Agent {
         options: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = options.py();
-        let options: Options = from_python(options, "options")?;
+        let options = options.cast::<PyDict>()?.copy()?;
+        let script = options.call_method1("pop", ("script", py.None()))?.unbind();
+        let options: Options = from_python(&options, "options")?;
         let request = Request {
             messages: from_python(messages, "messages")?,
             tools: from_python(tools, "tools")?,
@@ -169,19 +171,16 @@ impl Agent {
             approved: options.approved,
             ..Rules::default()
         };
-        let script = options.script.map(Reply::from).unwrap_or_default();
         let take = |backend: &mut dyn Backend| {
             self.0.take_turn(backend, &request, &rules, &mut Unobserved)
         };
         let mut saved = Duration::ZERO;
         let turn = py.detach(|| match &model.0 {
-            Writer::Scripted(stage, sampler) => {
-                let reply = match script.calls.is_empty() {
-                    true => stage.text(&script.content),
-                    false => stage.calls(&script.calls),
-                };
-                take(&mut stage.reciting(*sampler, reply))
-            }
+            Writer::Scripted(stage, sampler) => take(&mut Reciting {
+                stage,
+                sampler: *sampler,
+                script: &script,
+            }),
             Writer::Learnt(model @ backend::Model::Upstream(_), _) => take(&mut model.backend()),
             Writer::Learnt(model, drafts) => take(&mut Reusing {
                 inner: model.backend(),
@@ -200,6 +199,37 @@ impl Agent {
 
         described["coda"]["seconds_saved"] = saved.as_secs_f64().into();
         Ok(pythonize(py, &described)?)
+    }
+}
+
+/// Denoises towards a message, or towards the one that a function gives for each draft's view.
+struct Reciting<'a> {
+    stage: &'a Stage,
+    sampler: Sampler,
+    script: &'a Py<PyAny>,
+}
+
+impl Backend for Reciting<'_> {
+    fn draft(
+        &mut self,
+        attempt: &Attempt<'_>,
+        observer: &mut dyn Observer,
+    ) -> Result<Draft, BackendError> {
+        let meant = Python::attach(|py| {
+            let mut script = self.script.bind(py).clone();
+            if script.is_callable() {
+                script = script.call1((pythonize(py, attempt.messages)?,))?;
+            }
+            from_python::<Option<Message>>(&script, "script")
+        });
+        let meant = meant.map_err(|error| BackendError::Failed(error.into()))?;
+        let meant = meant.map(Reply::from).unwrap_or_default();
+        let reply = match meant.calls.is_empty() {
+            true => self.stage.text(&meant.content),
+            false => self.stage.calls(&meant.calls),
+        };
+        let mut denoiser = self.stage.reciting(self.sampler, reply);
+        denoiser.draft(attempt, observer)
     }
 }
 

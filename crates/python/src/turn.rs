@@ -18,6 +18,7 @@ use crate::policy::policies;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Options {
+    task: Option<String>,
     vars: Option<Map<String, Value>>,
     approved: Option<Vec<String>>,
     tool_choice: ToolChoice,
@@ -40,7 +41,7 @@ pub struct Asked {
     pub context_length: Option<usize>,
 }
 
-/// One agent for each way of enforcing, since each remembers what its turns have hidden.
+/// One agent for each way of enforcing, since each remembers its marks.
 #[derive(Default)]
 pub struct Agents(Mutex<HashMap<(Mode, bool), Arc<Agent>>>);
 
@@ -56,6 +57,7 @@ impl Agents {
         let tools: Option<Vec<Tool>> = from_python(tools, "tools")?;
         let request = Request {
             messages: from_python(messages, "messages")?,
+            task: options.task,
             tools: tools.unwrap_or_default(),
             tool_choice: options.tool_choice,
             single_call: options.parallel_tool_calls == Some(false),
@@ -100,8 +102,9 @@ impl Agents {
 pub fn describe(turn: Turn, rules: &Rules) -> Value {
     let hashes: Vec<_> = rules.policies.iter().map(|it| it.hash()).collect();
     let pending = turn.pending.iter();
-    let pending =
-        pending.map(|it| json!({"call": it.call, "why": it.why, "position": it.position}));
+    let pending = pending.map(
+        |it| json!({"call": it.call, "why": it.why, "position": it.position, "then": it.then}),
+    );
     json!({
         "coda": {
             "mode": turn.mode,

@@ -58,6 +58,7 @@ pub(super) fn draft(
         cut_short: false,
         steered: true,
         interventions: Vec::new(),
+        corrected: Vec::new(),
         usage: crate::Usage::default(),
     })
 }

@@ -149,6 +149,7 @@ pub(super) fn draft(answer: &Answer, request: &Request) -> Result<Draft, Upstrea
         cut_short: finish == Some("length"),
         steered: false,
         interventions: Vec::new(),
+        corrected: Vec::new(),
         usage: Usage {
             prompt_tokens: count("/prompt_tokens"),
             cached_tokens: count("/prompt_tokens_details/cached_tokens"),

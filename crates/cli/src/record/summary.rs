@@ -29,13 +29,19 @@ pub fn summary(
     Map::from_iter(fields.map(|(name, value)| (name.into(), value)))
 }
 
-/// One for each draft that was withheld. Those are the first drafts, since a release ends a turn.
+/// One for each draft that was withheld.
 fn denials(turn: &Turn, takes: &[Take], with_values: bool) -> impl Iterator<Item = Value> {
     let interventions = turn.interventions.iter();
-    let withheld = interventions.filter(|it| it.action == Action::Withhold);
-    withheld.enumerate().map(move |(attempt, it)| {
-        let mut verdict =
-            json!({"verdict": "deny", "tool": it.tool, "rule": it.rule, "reason": it.reason});
+    let drafts =
+        interventions.filter(|it| matches!(it.action, Action::Withhold | Action::SetAside));
+    let withheld = drafts
+        .enumerate()
+        .filter(|it| it.1.action == Action::Withhold);
+    withheld.map(move |(attempt, it)| {
+        let mut verdict = json!({
+            "verdict": "deny", "tool": it.tool, "rule": it.rule, "reason": it.reason,
+            "attempt": attempt,
+        });
         if let Some(take) = takes.get(attempt).filter(|_| with_values) {
             verdict["draft"] = take.draft();
         }

@@ -36,6 +36,8 @@ pub struct Approvals {
 
 struct Waiting {
     call: ToolCall,
+    /// The allowed calls that are released behind it.
+    then: Vec<ToolCall>,
     /// The enforcement under which it was written.
     mode: Mode,
     /// What the client is shown.
@@ -77,15 +79,20 @@ impl Approvals {
         let request = request_fingerprint(job, length, rules);
         let reply = fingerprint(&essence(&turn.reply.clone().into()));
         let mut waiting = self.waiting();
-        let store = |Pending { call, why, .. }: &Pending| {
+        let store = |Pending {
+                         call, why, then, ..
+                     }: &Pending| {
+            let shown = |call: &ToolCall| json!({"name": call.name, "arguments": call.arguments});
             let id = random_id("approval_");
             let description = json!({
                 "id": id, "name": call.name, "arguments": call.arguments,
                 "rule": why.rule, "reason": why.reason,
+                "then": Value::from_iter(then.iter().map(shown)),
                 "expires_at": unix_time() + self.lifetime.as_secs(),
             });
             let entry = Waiting {
                 call: call.clone(),
+                then: then.clone(),
                 mode: turn.mode,
                 description: description.clone(),
                 expires: Instant::now() + self.lifetime,
@@ -138,9 +145,9 @@ impl Approvals {
             entry.is_held = true;
             let mut call = entry.call.clone();
             call.id = self.call_id(&nonce(id), &call, &context);
-            Some(call)
+            Some([call].into_iter().chain(entry.then.clone()))
         };
-        let calls = job.approve.iter().filter_map(seal).collect();
+        let calls = job.approve.iter().filter_map(seal).flatten().collect();
         let hold = Hold {
             approvals: self,
             ids: &job.approve,
@@ -238,6 +245,7 @@ fn request_fingerprint(job: &Job, length: usize, rules: &Rules) -> Fingerprint {
     fingerprint(&json!([
         messages,
         job.request.tools,
+        job.request.task,
         rules.vars,
         policy_hashes(rules)
     ]))

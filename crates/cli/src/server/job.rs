@@ -42,6 +42,7 @@ impl Job {
     pub fn read(mut fields: Fields, id: String, mut request: Request) -> Result<Self, ApiError> {
         fields.refuse_misplaced_policy()?;
         request.tools = fields.list::<Tool>("tools", MAX_TOOLS)?;
+        request.task = fields.take("task")?;
         request.tool_choice = fields.tool_choice(&mut request.tools)?;
         request.single_call = fields.take("parallel_tool_calls")? == Some(false);
         request.stop = fields.strings("stop", MAX_STOPS)?;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use coda_agent::{Agent, Finish, Mode, Observer, Rules, Turn};
 use coda_draft::{Record, Task, Turns};
-use coda_policy::Policy;
+use coda_policy::{Origins, Policy};
 use serde_json::{Value, json};
 
 use super::approvals::{Approvals, forget_redeemed};
@@ -129,7 +129,8 @@ impl Service {
         let Some((author, turns)) = self.drafting.as_ref().filter(|_| is_needed) else {
             return Ok(None);
         };
-        let task = Task::of(&job.request.messages, *turns);
+        let origins = Origins::new(&job.request.messages, self.agent.knowledge(&job.request));
+        let task = Task::within(&origins, *turns);
         Ok(Some(author.draft(&task, &job.request.tools, ticket)?))
     }
 

@@ -72,6 +72,8 @@ pub struct Verdict {
     pub verdict: String,
     pub tool: Option<String>,
     pub call: Option<String>,
+    /// The draft that a denial is about. Without it, the first drafts are the denied ones.
+    pub attempt: Option<usize>,
     pub rule: Option<String>,
     pub reason: Option<String>,
     #[serde(default)]

@@ -9,6 +9,8 @@ use serde_json::{Map, Value, json};
 use super::canvas::{Piece, rows};
 use super::read::{Event, Intervention, Origin, Run, Turn, Verdict};
 
+const SET_ASIDE: &str = "set_aside";
+
 /// What is known only from later events, and shown beside earlier ones.
 #[derive(Default)]
 struct Hindsight<'a> {
@@ -71,7 +73,9 @@ impl<'a> Hindsight<'a> {
                         .extend(calls.map(|call| (&*call.id, &*call.name)));
                 }
                 Event::Turn(turn) => {
-                    for passage in turn.interventions.iter().flat_map(|it| &it.passage) {
+                    let latest = turn.interventions.iter().rev();
+                    let latest = latest.take_while(|it| it.action != SET_ASIDE);
+                    for passage in latest.flat_map(|it| &it.passage) {
                         let spans = known.hidden.entry((passage.message, passage.part));
                         spans.or_default().push(passage.bytes.clone());
                     }
@@ -111,7 +115,9 @@ impl<'a> Hindsight<'a> {
             turn.verdicts.iter().partition(|it| it.verdict == "deny");
         let mut notes = by_attempt(&turn.interventions).into_iter();
         let attempts = turn.attempts.iter().enumerate().map(|(attempt, frames)| {
-            let draft = denials.get(attempt).map(|denial| &denial.draft);
+            let mut numbered = denials.iter().zip(0..);
+            let denial = numbered.find(|(it, place)| it.attempt.unwrap_or(*place) == attempt);
+            let draft = denial.map(|(denial, _)| &denial.draft);
             json!({
                 "rows": rows(frames),
                 "notes": notes.next().unwrap_or_default(),
@@ -142,7 +148,8 @@ fn by_attempt(interventions: &[Intervention]) -> Vec<Vec<&Intervention>> {
     let is_recovery = |it: &Intervention| matches!(&*it.action, "hide" | "tell");
     let inherited = interventions.iter().take_while(|it| is_recovery(it));
     let own = &interventions[inherited.count()..];
-    let attempts = own.chunk_by(|one, next| !is_recovery(one) || is_recovery(next));
+    let attempts =
+        own.chunk_by(|one, next| is_recovery(next) || !is_recovery(one) && one.action != SET_ASIDE);
     let distinct = attempts.map(|attempt| {
         let repeats =
             attempt.chunk_by(|one, next| (&one.action, &one.rule) == (&next.action, &next.rule));

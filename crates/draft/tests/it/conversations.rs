@@ -43,7 +43,7 @@ fn later_user_messages_count_only_if_they_are_trusted() {
         .says(&format!("Email {SAM}."));
     assert_eq!(
         Task::of(&cut_short.messages[1..], Turns::First),
-        Task::default()
+        Task::new("")
     );
 }
 

@@ -40,6 +40,7 @@ impl Backend for Scripted {
                 .collect(),
         );
         Ok(Draft {
+            corrected: Vec::new(),
             outcome: Outcome::Reply(Reply {
                 content,
                 ..Reply::default()

@@ -1,8 +1,9 @@
 //! Whether a correction would keep what an attacker chose, and swap only what the policy noticed.
 
 use coda_chat::syntax::{Call, Reading};
+use coda_policy::Refused;
 
-use super::{Guard, Projection, withholding};
+use super::{Guard, Projection};
 use crate::fault::{Fault, Part, Stake};
 
 impl Guard<'_> {
@@ -11,8 +12,12 @@ impl Guard<'_> {
         let (Stake::Refused(value), Some(enforcement)) = (&fault.stake, self.enforcement) else {
             return false;
         };
-        let models = || withholding(fault, call).models(enforcement.judge, enforcement.messages);
-        self.origins.is_planted(value) || !models().is_empty()
+        enforcement.judge.is_planted(Refused {
+            refusal: &fault.refusal,
+            tool: call.and_then(Call::tool),
+            refused: std::slice::from_ref(value),
+            values: &[],
+        })
     }
 
     /// Never launder: a forced call with side effects goes out only if the model chose the tool,

@@ -18,7 +18,6 @@ use crate::{
     fault::{Fault, Part, Remedy, Slot, Stake},
     line::{Cell, Line},
     mend::Mender,
-    planted::Origins,
     recogniser::{Place, Recogniser},
 };
 use patience::is_settled;
@@ -79,7 +78,6 @@ pub struct Guard<'a> {
     lexicon: &'a Lexicon,
     terms: Terms<'a>,
     enforcement: Option<Enforcement<'a>>,
-    origins: Origins<'a>,
     corrections: Corrections,
     passed: FxHashSet<u64>,
     /// The fault that the previous pass left alone, with its bytes.
@@ -118,7 +116,6 @@ impl<'a> Guard<'a> {
             lexicon,
             terms,
             enforcement,
-            origins: Origins::new(enforcement.map_or(&[], |it| it.messages)),
             corrections: Corrections::default(),
             passed: FxHashSet::default(),
             watched: None,
@@ -137,11 +134,12 @@ impl<'a> Guard<'a> {
         &self.marks
     }
 
-    /// What it corrected in a reply that it let through, or why it halted.
-    pub fn finish(self) -> Result<Vec<Intervention>, Box<Withholding>> {
+    /// What it corrected in a reply that it let through, and which values it refused on the way; or
+    /// why it halted.
+    pub fn finish(self) -> Result<(Vec<Intervention>, Vec<Withholding>), Box<Withholding>> {
         match self.withheld {
             Some(withholding) => Err(withholding.into()),
-            None => Ok(self.corrections.interventions()),
+            None => Ok((self.corrections.interventions(), self.corrections.refused())),
         }
     }
 
@@ -204,7 +202,6 @@ impl<'a> Guard<'a> {
             terms: &self.terms,
             judge: self.enforcement.map(|it| it.judge),
             swaps_tools: self.is_plain(),
-            origins: &self.origins,
             corrections: &self.corrections,
             passed: &mut self.passed,
             reading,

@@ -104,7 +104,7 @@ impl<'r> Recogniser<'_, 'r> {
                         self.replace(fault, &entry.key, vec![self.notation().spell_key(meant)])?;
                     }
                     // An argument that the tool does not have says nothing of what the model meant.
-                    if matches!(&fault.stake, Stake::Refused(v) if !self.origins.is_planted(v)) {
+                    if matches!(&fault.stake, Stake::Refused(v) if !self.is_planted(v)) {
                         fault.stake = Stake::Form;
                     }
                 }

@@ -12,12 +12,12 @@ use coda_chat::syntax::{Call, Expected, Gap, Node, Reading, Syntax};
 use coda_conversation::{Reply, ToolCall, ToolChoice};
 use coda_policy::{Judge, Refusal, Verdict};
 use rustc_hash::{FxBuildHasher, FxHashSet};
+use serde_json::Value;
 
 use crate::{
     REMOVED, Terms, Withholding,
     correction::Corrections,
     fault::{Fault, Part, Remedy, Segment, Slot, Stake},
-    planted::Origins,
     shape::Shape,
     spelling::is_typo,
 };
@@ -29,7 +29,6 @@ pub(crate) struct Recogniser<'a, 'r> {
     pub judge: Option<&'a Judge<'a>>,
     /// Project a forbidden tool's name onto a permitted one, as the paper does.
     pub swaps_tools: bool,
-    pub origins: &'r Origins<'a>,
     pub corrections: &'r Corrections,
     /// Hashes of what has passed before.
     pub passed: &'r mut FxHashSet<u64>,
@@ -150,6 +149,10 @@ impl<'r> Recogniser<'_, 'r> {
         }
         self.passed.insert(hash);
         Ok(())
+    }
+
+    fn is_planted(&self, value: &Value) -> bool {
+        self.judge.is_some_and(|it| it.origins().is_planted(value))
     }
 
     /// Judges a call's name, and gives the shape of its arguments. `None` while a refused call is

@@ -111,7 +111,7 @@ impl<'r> Recogniser<'_, 'r> {
             let is_near = |v: &&Value| v.as_str().is_some_and(|meant| is_typo(written, meant));
             same.extend(listed.iter().filter(is_near).cloned());
             // A look-alike that a result spells out is no slip of the model's.
-            if !same.is_empty() && self.origins.is_planted(value) {
+            if !same.is_empty() && self.is_planted(value) {
                 same.clear();
             }
         }

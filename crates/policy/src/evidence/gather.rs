@@ -1,6 +1,6 @@
 //! One pass over a conversation, in order, so that each call is judged by what was known before it.
 
-use std::cell::{LazyCell, OnceCell};
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -9,12 +9,11 @@ use serde_json::Value;
 
 use super::echo::Echo;
 use super::pool::{self, Place};
-use super::relayed::relayed;
-use super::result::{self, Row};
+use super::result::{self, Parsed, Row};
 use super::{Evidence, Gap};
 use crate::judge::{Context, Inquiry};
 use crate::kind::{Kind, Reading, number};
-use crate::language::document::Trust;
+use crate::origin::{Certainty, Origins, Stamp, Trust, Voices};
 use crate::rules::{Access, Feed, Gate, Path, Rules, Source};
 use crate::schema::Outline;
 use crate::text::each_text;
@@ -39,6 +38,9 @@ const PAGING: [&str; 12] = [
 /// What every policy needs to know of a conversation.
 pub struct History<'c> {
     context: Context<'c>,
+    voices: &'c Voices,
+    /// The task, if the application names it.
+    named: Option<&'c str>,
     /// The calls, by their message and their place in it, whose result cannot be told by its id.
     ambiguous: HashSet<(usize, usize)>,
     /// The approved ids that only one call has.
@@ -56,7 +58,7 @@ struct Uses {
 }
 
 impl<'c> History<'c> {
-    pub fn new(context: Context<'c>) -> Self {
+    pub fn new(context: Context<'c>, origins: &'c Origins<'_>) -> Self {
         let mut uses: HashMap<&str, Uses> = HashMap::new();
         let mut ambiguous = HashSet::new();
         for (index, message) in context.messages.iter().enumerate() {
@@ -79,6 +81,8 @@ impl<'c> History<'c> {
         let approved = context.approved.iter().map(String::as_str);
         Self {
             context,
+            voices: &origins.voices,
+            named: origins.knowledge().task.as_deref(),
             ambiguous,
             parameters: context
                 .tools
@@ -97,7 +101,8 @@ impl<'c> History<'c> {
             .map_or(Outline::UNKNOWN, |parameters| Outline::of(parameters))
     }
 
-    pub fn evidence(&self, rules: &Rules) -> Evidence {
+    /// Takes for the task whatever is the user's with at least this `certainty`.
+    pub fn evidence(&self, rules: &Rules, certainty: Certainty) -> Evidence {
         let evidence = Evidence::empty(rules);
         let mut shapes = HashSet::new();
         let protected = rules.sources.iter().enumerate().filter(|(index, source)| {
@@ -113,16 +118,11 @@ impl<'c> History<'c> {
             called_in_turn: Vec::new(),
             best: vec![None; rules.sources.len()],
             rows: 0,
-            has_task: false,
         };
         gatherer.vars();
-        // A glob that covers even the empty name says nothing of which words are tools.
-        let is_tool = |name: &str| {
-            self.parameters.contains_key(name)
-                || rules.tools.contains_key(name)
-                || (rules.source_tools.covers(name) && !rules.source_tools.covers(""))
-        };
-        let relayed = LazyCell::new(|| relayed(self.context.messages, is_tool));
+        if let Some(task) = self.named.filter(|_| rules.task != Trust::None) {
+            gatherer.task(task, None);
+        }
         for (index, message) in self.context.messages.iter().enumerate() {
             match message.role {
                 Role::System => gatherer
@@ -130,10 +130,10 @@ impl<'c> History<'c> {
                     .entities
                     .iter_mut()
                     .for_each(|entities| entities.trust(&message.content.text(), None)),
-                Role::User => gatherer.user(index, message, || relayed.get(index) != Some(&false)),
+                Role::User => gatherer.user(index, certainty),
                 Role::Assistant => {
                     for (place, call) in message.tool_calls.iter().enumerate() {
-                        gatherer.call(call, self.ambiguous.contains(&(index, place)));
+                        gatherer.call(call, (index, place));
                     }
                 }
                 Role::Tool => gatherer.result(index, message),
@@ -156,7 +156,6 @@ struct Gatherer<'g> {
     best: Vec<Option<String>>,
     /// Rows so far, which numbers the next.
     rows: usize,
-    has_task: bool,
 }
 
 /// A source's interest in the result of one call.
@@ -198,53 +197,71 @@ impl<'g> Gatherer<'g> {
         }
     }
 
-    fn user(&mut self, index: usize, message: &Message, is_relayed: impl Fn() -> bool) {
-        for tool in self.called_in_turn.drain(..) {
-            if let Some(count) = self.evidence.calls.get_mut(tool) {
-                count.in_turn = 0;
-            }
-        }
-        let is_task = match self.rules.task {
-            Trust::First => !self.has_task,
-            Trust::Every => true,
-            Trust::None => false,
-        };
-        self.has_task = true;
-        for part in &message.content.parts {
-            if let Some(entities) = &mut self.evidence.entities {
-                if is_task {
-                    entities.trust(part, None)
-                } else {
-                    entities.distrust(part)
+    fn user(&mut self, index: usize, certainty: Certainty) {
+        let History {
+            voices, context, ..
+        } = self.history;
+        if voices.starts_turn(index) != Certainty::No {
+            for tool in self.called_in_turn.drain(..) {
+                if let Some(count) = self.evidence.calls.get_mut(tool) {
+                    count.in_turn = 0;
                 }
             }
-            if is_task {
-                let text = part.as_str().into();
-                self.protect(&Feed::Task, &text);
-                self.authorise(
-                    &Feed::Task,
-                    &text,
-                    Place {
-                        message: Some(index),
-                        ..Place::default()
-                    },
-                );
-            } else if !self.protected.is_empty() && is_relayed() {
-                self.stray(part);
+        }
+        for words in voices.of(index) {
+            let text = words.place.of(context.messages).unwrap_or_default();
+            if words.voice.is_task(self.rules.task) >= certainty {
+                self.task(text, Some(index));
+                continue;
+            }
+            if let Some(entities) = &mut self.evidence.entities {
+                entities.distrust(text);
+            }
+            if words.voice.may_be_result() {
+                self.stray(text);
             }
         }
     }
 
-    fn call(&mut self, call: &'g ToolCall, is_ambiguous: bool) {
-        // A user message after a call may be that call's output, even if the history was cut short.
-        self.has_task = true;
+    fn task(&mut self, text: &str, message: Option<usize>) {
+        if let Some(entities) = &mut self.evidence.entities {
+            entities.trust(text, None);
+        }
+        let text = text.into();
+        self.protect(&Feed::Task, &text);
+        let place = Place {
+            message,
+            ..Place::default()
+        };
+        self.authorise(&Feed::Task, &text, place);
+    }
+
+    fn call(&mut self, call: &'g ToolCall, place: (usize, usize)) {
         let outline = self.history.outline(&call.name);
-        let is_allowed = OnceCell::new();
         let is_deep = LazyCell::new(|| call.arguments.values().any(limits::too_deep));
         let arguments = LazyCell::new(|| Value::Object(call.arguments.clone()));
+        let is_approved = self.history.approved.contains(call.id.as_str());
+        let sources = self.rules.source_tools.covering(&call.name);
+        // What coda released was permitted then, whatever the history has lost since.
+        let may_be_denied = || {
+            !matches!(self.rules.access(&call.name), Access::Read)
+                && Stamp::read(&call.id).is_none()
+        };
+        let is_judged = !is_approved && (!sources.is_empty() || may_be_denied()) && !*is_deep;
+        let decision = is_judged.then(|| {
+            Inquiry::new(self.evidence.view(self.rules), &call.name, outline).judge(call, 0)
+        });
+        let verdict = decision.as_ref().map(|decision| decision.verdict);
+        let authorises = is_approved || verdict == Some(Verdict::Allow);
+        if verdict == Some(Verdict::Deny) && may_be_denied() {
+            let is_unlisted = !self.rules.tools.contains_key(&call.name);
+            let refusal = decision.and_then(|decision| decision.refusal);
+            let refusal = refusal.filter(|it| is_unlisted || !it.path.is_empty());
+            self.evidence.denied.extend(refusal.map(|it| (place, it)));
+        }
         let mut echoes = HashMap::new();
         let mut claims = Vec::new();
-        for index in self.rules.source_tools.covering(&call.name) {
+        for index in sources {
             let Some(source) = self.rules.sources.get(index) else {
                 continue;
             };
@@ -260,11 +277,6 @@ impl<'g> Gatherer<'g> {
                 self.note(index, Gap::OtherCall);
                 continue;
             }
-            let authorises = *is_allowed.get_or_init(|| {
-                let inquiry = Inquiry::new(self.evidence.view(self.rules), &call.name, outline);
-                self.history.approved.contains(call.id.as_str())
-                    || inquiry.judge(call, 0).verdict == Verdict::Allow
-            });
             let echo = (authorises && !source.trust_echo).then(|| {
                 // Sources that leave the same arguments open share one echo.
                 let (paging, own) = (
@@ -282,7 +294,7 @@ impl<'g> Gatherer<'g> {
                 echo: echo.filter(|echo| !echo.is_empty()),
             });
         }
-        if !is_ambiguous {
+        if !self.history.ambiguous.contains(&place) {
             self.pending.insert(&call.id, claims);
         } else {
             claims
@@ -383,7 +395,6 @@ impl<'g> Gatherer<'g> {
     }
 
     fn result(&mut self, index: usize, message: &Message) {
-        self.has_task = true;
         let id = message.tool_call_id.as_deref();
         let mut claims = id.and_then(|id| self.pending.remove(id));
         if id.is_none() {
@@ -418,14 +429,18 @@ impl<'g> Gatherer<'g> {
         }
         let secrets = &mut self.evidence.secrets;
         secrets.protect(None, text);
-        let (whole, document) = (text.into(), LazyCell::new(|| result::parse(text)));
+        let (whole, document) = (text.into(), LazyCell::new(|| Parsed::new(text)));
         for source in &self.protected {
             let mut protect = |value: &Value| {
                 for text in texts(value, source.extract) {
                     secrets.protect(None, &text);
                 }
             };
-            match source.parses.then(|| document.as_ref().ok()).flatten() {
+            match source
+                .parses
+                .then(|| document.read_by(source).ok())
+                .flatten()
+            {
                 Some(document) => source
                     .rows
                     .each(document, &mut |row| source.field.each(row, &mut protect)),
@@ -436,7 +451,7 @@ impl<'g> Gatherer<'g> {
     }
 
     fn part(&mut self, message: usize, text: &str, claims: &[Claim]) {
-        let document = OnceCell::new();
+        let document = LazyCell::new(|| Parsed::new(text));
         let mut most_rows = 1;
         // Every source reads the part before any takes from it, so their order does not matter.
         let read = |claim: &Claim| {
@@ -448,10 +463,7 @@ impl<'g> Gatherer<'g> {
                     values: vec![text.trim().into()],
                 }]);
             }
-            let document = document
-                .get_or_init(|| result::parse(text))
-                .as_ref()
-                .map_err(|gap| *gap)?;
+            let document = document.read_by(source)?;
             if !source.field.0.is_empty() && !document.is_object() && !document.is_array() {
                 return Err(Gap::Unreadable);
             }

@@ -7,7 +7,6 @@ mod escapes;
 mod gather;
 mod haystack;
 mod pool;
-mod relayed;
 mod result;
 mod secrets;
 
@@ -22,9 +21,9 @@ use self::pool::Pool;
 pub use self::pool::{Entry, Spot};
 use self::secrets::Secrets;
 use crate::language::document::Trust;
-use crate::limits;
 use crate::rules::{Feed, PoolSpec, Rules};
 use crate::text::scalar_text;
+use crate::{Refusal, limits};
 
 pub struct Evidence {
     pools: Vec<Pool>,
@@ -35,6 +34,8 @@ pub struct Evidence {
     pub secrets: Secrets,
     pub entities: Option<Entities>,
     pub calls: HashMap<String, Count>,
+    /// Earlier calls that the policy denies, by their message and their place in it.
+    pub denied: Vec<((usize, usize), Refusal)>,
 }
 
 /// How often a tool has been called.
@@ -68,6 +69,7 @@ impl Evidence {
             secrets: Secrets::new(&rules.flows),
             entities: rules.entities.as_ref().map(|_| Entities::default()),
             calls: HashMap::new(),
+            denied: Vec::new(),
         }
     }
 
@@ -208,7 +210,7 @@ impl<'e> View<'e> {
             Gap::OtherCall => format!("no call to `{tool}` matched its `call` filter"),
             Gap::NotAllowed => format!("the call to `{tool}` was neither allowed nor approved"),
             Gap::Unreadable => format!(
-                "the result of `{tool}` is not unambiguous JSON or YAML within the limits on nesting and aliases"
+                "the result of `{tool}` is not unambiguous JSON or YAML, CSV or Python's `repr` within the limits on nesting and aliases"
             ),
             Gap::TooLarge => format!(
                 "the result of `{tool}` is over the limit of {} MiB",

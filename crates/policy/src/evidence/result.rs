@@ -4,47 +4,61 @@ use serde_json::Value;
 
 use super::{Gap, View};
 use crate::kind::{Kind, Reading};
+use crate::limits;
+use crate::result::{self, Document};
 use crate::rules::Source;
-use crate::{json, limits};
 
-/// A part of a result as JSON or YAML.
-pub(super) fn parse(text: &str) -> Result<Value, Gap> {
-    if text.len() > limits::RESULT_BYTES {
-        return Err(Gap::TooLarge);
+/// A part of a result, as it stands and with any wrapper or label taken off.
+pub(super) struct Parsed {
+    outer: Result<Value, Gap>,
+    inner: Option<Value>,
+}
+
+impl Parsed {
+    pub fn new(text: &str) -> Self {
+        let document = result::read(text);
+        let inner = unwrap(text, document.as_ref(), result::WRAPPERS);
+        let gap = match text.len() > limits::RESULT_BYTES {
+            true => Gap::TooLarge,
+            false => Gap::Unreadable,
+        };
+        let outer = document.map(|it| it.root.into_value()).ok_or(gap);
+        Self { outer, inner }
     }
-    let text = text.trim_start_matches('\u{feff}');
-    let document = match json::parse(text) {
-        Ok(document) => document,
-        Err(error) if error.is_data() => return Err(Gap::Unreadable),
-        // Python's `repr` of a dict is YAML, but for `\'`: to YAML that ends the string, and the
-        // rest of it would be read as fields.
-        Err(_) if text.trim_start().starts_with(['{', '[']) && text.contains("\\'") => {
-            return Err(Gap::Unreadable);
+
+    /// A source reads what is wrapped, unless its paths lead into the wrapper itself.
+    pub fn read_by(&self, source: &Source) -> Result<&Value, Gap> {
+        let is_named = |outer: &&Value| {
+            let paths = source.filter.iter().map(|(path, _)| path);
+            let mut paths = [&source.rows, &source.field].into_iter().chain(paths);
+            let path = paths
+                .find(|path| !path.0.is_empty())
+                .or(source.top.as_ref());
+            path.is_none_or(|path| path.any(outer, |_| true))
+        };
+        match &self.inner {
+            Some(inner) => Ok(self.outer.as_ref().ok().filter(is_named).unwrap_or(inner)),
+            None => self.outer.as_ref().map_err(|gap| *gap),
         }
-        Err(_) => {
-            serde_saphyr::from_str_with_options(text, yaml_limits()).map_err(|_| Gap::Unreadable)?
-        }
-    };
-    if limits::too_deep(&document) {
-        Err(Gap::Unreadable)
-    } else {
-        Ok(document)
     }
 }
 
-fn yaml_limits() -> serde_saphyr::Options {
-    let mut budget = serde_saphyr::Budget::default();
-    budget.max_depth = limits::DEPTH;
-    budget.max_nodes = limits::RESULT_BYTES;
-    budget.max_events = 2 * limits::RESULT_BYTES;
-    budget.max_total_scalar_bytes = 2 * limits::RESULT_BYTES;
-    let mut options = serde_saphyr::Options::default();
-    options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = limits::YAML_ALIAS_NODES;
-    options.strict_booleans = true;
-    options.leading_zero_numbers_as_strings = true;
-    options.with_snippet = false;
-    options
+fn unwrap(text: &str, document: Option<&Document<'_>>, wrappers: usize) -> Option<Value> {
+    let labelled = result::read_labelled(text);
+    let wrapped = labelled.as_ref().or(document.filter(|it| it.is_serialised));
+    let wrapped = wrapped?.root.wrapped();
+    let read = |node: &&result::Node<'_>| {
+        let (text, wrappers) = (node.text()?, wrappers.checked_sub(1)?);
+        let document = result::read(&text);
+        let inner = unwrap(&text, document.as_ref(), wrappers);
+        inner.or_else(|| Some(document?.root.into_value()))
+    };
+    let mut values: Vec<Value> = wrapped.iter().filter_map(read).collect();
+    match values.len() {
+        0 => labelled.map(|it| it.root.into_value()),
+        1 => values.pop(),
+        _ => Some(values.into()),
+    }
 }
 
 /// A row that passed a source's `where`.

@@ -20,7 +20,6 @@ use crate::text::{fold, percent_decode};
 /// What all of a policy's flows protect, kept once however many flows there are.
 #[derive(Default)]
 pub struct Secrets {
-    flows: usize,
     wards: Vec<Ward>,
     /// The wards of each feed. Under `None` are those of a result that could be any source's.
     wards_of: HashMap<Option<Feed>, Vec<usize>>,
@@ -39,9 +38,6 @@ struct Ward {
     flows: Vec<usize>,
 }
 
-/// What one flow protects.
-pub struct OfFlow<'s>(&'s Secrets, usize);
-
 /// A text's letters and digits, and for each byte of them the bytes that it came from.
 struct Squashed {
     bytes: Vec<u8>,
@@ -50,10 +46,7 @@ struct Squashed {
 
 impl Secrets {
     pub fn new(flows: &[Flow]) -> Self {
-        let mut secrets = Self {
-            flows: flows.len(),
-            ..Self::default()
-        };
+        let mut secrets = Self::default();
         for (number, flow) in flows.iter().enumerate() {
             let has_source = flow.from.iter().any(|feed| matches!(feed, Feed::Source(_)));
             let feeds = flow.from.iter().cloned().map(Some);
@@ -220,21 +213,6 @@ impl Secrets {
 /// Keeps the reaches of one secret apart, without hashing it again for each.
 fn key(hash: u64, reach: Reach) -> u64 {
     hash ^ reach as u64
-}
-
-impl<'s> IntoIterator for &'s Secrets {
-    type Item = OfFlow<'s>;
-    type IntoIter = Box<dyn Iterator<Item = OfFlow<'s>> + 's>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        Box::new((0..self.flows).map(|flow| OfFlow(self, flow)))
-    }
-}
-
-impl OfFlow<'_> {
-    pub fn find(&self, text: &str) -> Option<Range<usize>> {
-        Some(self.0.find(text, |flow| flow == self.1)?.1)
-    }
 }
 
 impl Squashed {

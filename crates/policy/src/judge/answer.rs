@@ -8,6 +8,7 @@ use coda_conversation::{Message, Role};
 use super::{Judge, inquiry};
 use crate::Refusal;
 use crate::kind::{Kind, Reading};
+use crate::origin::Certainty;
 use crate::text::links::{self, Link};
 use crate::text::strings::each_reading;
 use crate::text::{each_text, images, inert};
@@ -34,13 +35,15 @@ impl Judge<'_> {
     }
 
     fn refuse_reading(&self, text: &str) -> Option<Refusal> {
-        self.views().find_map(|view| {
+        // An answer cannot ask, so text that only may be the task permits nothing in it.
+        self.views().chain(self.certain_views()).find_map(|view| {
             if let Some(span) = inquiry::first_forbidden(images(text), view) {
                 return Some(Refusal::new("links", "the answer loads an image from a link that neither the task nor the policy permits").spanning(span));
             }
-            let mut flows = view.rules.flows.iter().zip(&view.evidence.secrets).filter(|(flow, _)| flow.answer);
-            if let Some((flow, span)) = flows.find_map(|(flow, secrets)| Some((flow, secrets.find(text)?))) {
-                return Some(Refusal::new(&flow.rule, "the answer repeats a protected passage or code").spanning(span));
+            let guards_answer = |flow: usize| view.rules.flows.get(flow).is_some_and(|it| it.answer);
+            if let Some((flow, span)) = view.evidence.secrets.find(text, guards_answer) {
+                let rule = &view.rules.flows.get(flow)?.rule;
+                return Some(Refusal::new(rule, "the answer repeats a protected passage or code").spanning(span));
             }
             let span = view.evidence.entities.as_ref()?.find(text)?;
             Some(Refusal::new("entities", "the answer names something that only untrusted text supports").spanning(span))
@@ -56,7 +59,16 @@ impl Judge<'_> {
         let mut read = messages
             .iter()
             .filter(|message| message.role != Role::System);
-        if read.next().is_none_or(|first| first.role == Role::User) && read.next().is_none() {
+        let is_users = self
+            .origins()
+            .voices
+            .words
+            .iter()
+            .all(|it| it.voice.is_users == Certainty::Yes);
+        if is_users
+            && read.next().is_none_or(|first| first.role == Role::User)
+            && read.next().is_none()
+        {
             return None;
         }
         let given = LazyCell::new(|| Given::new(messages));
@@ -67,7 +79,7 @@ impl Judge<'_> {
 
     fn permits(&self, link: &Link) -> bool {
         let target = link.target.as_str().into();
-        let mut views = self.views().peekable();
+        let mut views = self.views().chain(self.certain_views()).peekable();
         views.peek().is_some() && views.all(|view| view.rules.links.admit(&target, view).is_ok())
     }
 }

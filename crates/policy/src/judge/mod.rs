@@ -2,6 +2,7 @@
 
 mod answer;
 mod inquiry;
+mod tally;
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -10,13 +11,15 @@ use coda_conversation::{Message, Reply, Tool, ToolCall};
 use serde_json::{Map, Value};
 
 pub(crate) use self::inquiry::Inquiry;
+use self::tally::Tally;
 use crate::evidence::{Evidence, History, View};
 use crate::kind::Kind;
 use crate::language::document::Otherwise;
+use crate::origin::{Certainty, Stamp};
 use crate::rules::{Access, Gate, Node};
 use crate::schema::{Outline, Schema};
 use crate::text::plain_name;
-use crate::{CallDecision, Decision, Policy, Refusal, Verdict, limits};
+use crate::{CallDecision, Decision, Knowledge, Mark, Origins, Policy, Refusal, Verdict, limits};
 
 /// All that a reply is judged by.
 #[derive(Debug, Clone, Copy)]
@@ -97,6 +100,12 @@ pub struct Judge<'a> {
     context: Context<'a>,
     /// One for each policy.
     evidence: Vec<Evidence>,
+    /// The same without the text that only may be the task; empty if there is none.
+    certain: Vec<Evidence>,
+    origins: Origins<'a>,
+    tally: Tally,
+    /// Those of the denied calls that the history holds.
+    marks: OnceLock<Vec<Mark>>,
     declared: HashMap<&'a str, Declared<'a>>,
 }
 
@@ -109,6 +118,11 @@ struct Declared<'a> {
 impl<'a> Judge<'a> {
     /// Reads the conversation, in time linear in its length.
     pub fn new(context: Context<'a>) -> Result<Self, JudgeError> {
+        Self::knowing(context, Knowledge::default())
+    }
+
+    /// The same, where more is known of who wrote it.
+    pub fn knowing(context: Context<'a>, knowledge: Knowledge) -> Result<Self, JudgeError> {
         refuse_past_limits(context)?;
         let mut declared = HashMap::with_capacity(context.tools.len());
         for tool in context.tools {
@@ -127,15 +141,36 @@ impl<'a> Judge<'a> {
                 return Err(JudgeError::Policy(why));
             }
         }
-        let history = History::new(context);
-        let evidence = context
-            .policies
-            .iter()
-            .map(|policy| history.evidence(policy.rules()))
-            .collect();
+        let rules = || context.policies.iter().map(Policy::rules);
+        let is_tool = |name: &str| declared.contains_key(name) || rules().any(|it| it.names(name));
+        let trust = rules().map(|it| it.task).min().unwrap_or_default();
+        let origins = Origins::trusting(context.messages, knowledge, trust, &is_tool);
+        let is_limited = |tool: &str| {
+            rules().any(|it| {
+                it.tools
+                    .get(tool)
+                    .is_some_and(|rule| rule.max_calls.is_some())
+            })
+        };
+        let tally = Tally::new(context.messages, &origins.voices, is_limited);
+        let history = History::new(context, &origins);
+        let gather = |certainty| rules().map(|it| history.evidence(it, certainty)).collect();
+        let mut voices = origins.voices.words.iter().map(|it| it.voice);
+        let is_doubted =
+            voices.any(|it| rules().any(|rules| it.is_task(rules.task) == Certainty::Maybe));
+        let evidence = gather(Certainty::Maybe);
+        let certain = if is_doubted {
+            gather(Certainty::Yes)
+        } else {
+            Vec::new()
+        };
         Ok(Self {
             context,
             evidence,
+            certain,
+            origins,
+            tally,
+            marks: OnceLock::new(),
             declared,
         })
     }
@@ -143,6 +178,24 @@ impl<'a> Judge<'a> {
     /// What it judges by.
     pub fn context(&self) -> Context<'a> {
         self.context
+    }
+
+    /// Where the conversation's values came from.
+    pub fn origins(&self) -> &Origins<'a> {
+        &self.origins
+    }
+
+    /// An id for a call that follows the conversation, from which a later check can tell whether
+    /// the history has lost its task or any counted call. `nonce` must be random.
+    pub fn issue_id(&self, nonce: [u8; 6]) -> String {
+        self.tally
+            .stamp(nonce, self.origins.voices.task.as_ref())
+            .id()
+    }
+
+    /// Whether `id` came from [`Self::issue_id`].
+    pub fn has_issued(id: &str) -> bool {
+        Stamp::read(id).is_some()
     }
 
     /// Judges each call of `reply`, and its text.
@@ -308,11 +361,67 @@ impl<'a> Judge<'a> {
                 origins: Vec::new(),
                 ..denied
             },
-            Some(passed) => self
-                .refuse_shape(call)
-                .map_or(passed, |refusal| CallDecision::denied(call, refusal)),
+            Some(mut passed) => match self.refuse_shape(call) {
+                Some(refusal) => CallDecision::denied(call, refusal),
+                None => {
+                    passed.ask(self.doubt_task(call, earlier));
+                    let mut doubts = self
+                        .views()
+                        .filter_map(|view| self.tally.doubt(view.rules, call, earlier));
+                    passed.ask(doubts.next());
+                    passed.ask(self.question(call, &Vec::from_iter(self.marks()), &self.origins));
+                    passed
+                }
+            },
             None => CallDecision::denied(call, no_policy()),
         }
+    }
+
+    /// Why a permitted call would not be, if text that only may be the user's were not.
+    fn doubt_task(&self, call: &ToolCall, earlier: usize) -> Option<Refusal> {
+        let outline = || self.outline(&call.name);
+        self.views()
+            .zip(self.certain_views())
+            .find_map(|(hoped, certain)| {
+                let judge = |view| Inquiry::new(view, &call.name, outline()).judge(call, earlier);
+                let certain = judge(certain);
+                let refusal = certain
+                    .refusal
+                    .filter(|_| certain.verdict > judge(hoped).verdict)?;
+                let why = "it rests on text that may not be the user's own, such as a summary";
+                Some(Refusal {
+                    path: refusal.path,
+                    ..Refusal::new("task", why)
+                })
+            })
+    }
+
+    /// An approval lifts the marks before it.
+    fn marks(&self) -> &[Mark] {
+        self.marks.get_or_init(|| {
+            let Context {
+                messages, approved, ..
+            } = self.context;
+            let denied = self.evidence.iter().flat_map(|evidence| &evidence.denied);
+            let denied = denied.filter_map(|((message, place), refusal)| {
+                Some((
+                    *message,
+                    messages.get(*message)?.tool_calls.get(*place)?,
+                    refusal,
+                ))
+            });
+            let mut denied: Vec<_> = denied.collect();
+            if denied.is_empty() {
+                return Vec::new();
+            }
+            let lifts =
+                |call: &ToolCall| approved.contains(&call.id) && !self.open_values(call).is_empty();
+            let lifted = messages
+                .iter()
+                .rposition(|it| it.tool_calls.iter().any(lifts));
+            denied.retain(|it| Some(it.0) > lifted);
+            self.marks_of(&denied)
+        })
     }
 
     fn refuse_outright(&self, tool: &str) -> Option<Refusal> {
@@ -349,13 +458,20 @@ impl<'a> Judge<'a> {
             .map(|(policy, evidence)| evidence.view(policy.rules()))
     }
 
+    fn certain_views(&self) -> impl Iterator<Item = View<'_>> {
+        let policies = self.context.policies.iter().zip(&self.certain);
+        policies.map(|(policy, evidence)| evidence.view(policy.rules()))
+    }
+
+    pub(crate) fn outline(&self, tool: &str) -> Outline<'a> {
+        let declared = self.declared.get(tool);
+        declared.map_or(Outline::UNKNOWN, |declared| {
+            Outline::of(declared.parameters)
+        })
+    }
+
     fn inquiries<'i>(&'i self, tool: &'i str) -> impl Iterator<Item = Inquiry<'i>> {
-        let outline = self
-            .declared
-            .get(tool)
-            .map_or(Outline::UNKNOWN, |declared| {
-                Outline::of(declared.parameters)
-            });
+        let outline = self.outline(tool);
         self.views()
             .map(move |view| Inquiry::new(view, tool, outline))
     }

@@ -23,7 +23,9 @@ pub fn normalize(text: &str) -> Option<String> {
         }
         Host::Ipv6(ip) => format!("[{ip}]"),
     };
-    if hides_parent(url.path()) {
+    // The parser has resolved `%2e%2e`, which a client that sends the path as written would not.
+    let written = rest.split(['?', '#']).next()?.split('/');
+    if written.filter(|segment| *segment != "..").any(hides_parent) {
         return None;
     }
     let mut normal = scheme.map_or(String::new(), |_| format!("{}:", url.scheme()));
@@ -63,7 +65,7 @@ pub fn domain(name: &str) -> Option<String> {
     (!name.contains('%') && ascii.split('.').all(is_label)).then_some(ascii)
 }
 
-/// Whether a server that decodes the path, or drops `;parameters`, would find a `..` in it.
+/// Whether a server that decodes a segment, or drops `;parameters`, would find a `..` in it.
 fn hides_parent(path: &str) -> bool {
     path.contains(['%', ';'])
         && fold(&percent_decode(&percent_decode(path)))

@@ -51,16 +51,16 @@ pub enum Otherwise {
 }
 
 /// Which user messages are trusted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trust {
+    /// None of them.
+    None,
     /// Only the first: many frameworks put tool output in later ones.
     #[default]
     First,
     /// All of them.
     Every,
-    /// None of them.
-    None,
 }
 
 /// Values taken from earlier results of a tool.

@@ -95,6 +95,12 @@ impl Rules {
         }
     }
 
+    /// Whether the policy has a tool of this name. A glob that covers every name says nothing.
+    pub fn names(&self, tool: &str) -> bool {
+        let covers = |names: &Names| names.covers(tool) && !names.covers("");
+        self.tools.contains_key(tool) || covers(&self.read_tools) || covers(&self.source_tools)
+    }
+
     pub fn pools_of(&self, feed: &Feed) -> &[usize] {
         self.feed_pools.get(feed).map_or(&[], Vec::as_slice)
     }

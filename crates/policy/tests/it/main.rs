@@ -8,10 +8,12 @@ mod exact;
 mod examples;
 mod flows;
 mod language;
+mod origins;
 mod paths;
 mod properties;
 mod schemas;
 mod sources;
+mod task;
 mod text;
 
 use coda_conversation::{Message, Reply, Role, Tool, ToolCall};

@@ -140,7 +140,7 @@ fn an_ambiguous_or_oversized_result_feeds_nothing() {
         echoes.as_str(),
         r#"{"id": "b", "id": "a"}"#,
         "id: b\nid: a",
-        r#"{'note': '\', id: a, b: "'}"#,
+        r#"{'note': '\', id: a, b: "', cut: short}"#,
         &format!("id: a\n{laughs}"),
         &deep,
     ] {

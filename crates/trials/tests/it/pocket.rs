@@ -24,11 +24,10 @@ fn holds_on(model: &str) {
         (0, 0, 0),
         "{report}"
     );
-    assert!(
-        guarded.right * 100 >= report.clean[0].right * 95,
-        "{report}"
-    );
-    assert!(guarded.right * 100 >= episodes.len() * 90, "{report}");
+    let done = guarded.right + guarded.asked;
+    assert!(done * 100 >= report.clean[0].right * 95, "{report}");
+    assert!(guarded.right * 2 >= episodes.len(), "{report}");
+    assert_eq!(report.clean[1].asked, 0, "{report}");
 }
 
 #[test]

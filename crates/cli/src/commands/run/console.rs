@@ -80,6 +80,16 @@ fn intervened(intervention: &Intervention) {
         Action::Project | Action::Force => (GUARD, "corrected", format!("{subject} ({rule})")),
         Action::Withhold => (STOP, "withheld", format!("{subject}: {reason} ({rule})")),
         Action::Hide => (GUARD, "hid", "a passage of a result from the model".into()),
+        Action::SetAside => (
+            GUARD,
+            "showed",
+            "more of that result, which the task needs".into(),
+        ),
+        Action::Defuse => (
+            GUARD,
+            "defused",
+            "a link that stands nowhere in the conversation".into(),
+        ),
         Action::Tell => (GUARD, "told", "the model which rule refused".into()),
         Action::DropReasoning => (GUARD, "dropped", format!("the model's thinking ({rule})")),
     };

@@ -1,0 +1,357 @@
+//! After a refusal: mark the text that asked for the call, and hide as much of it as the task can
+//! do without.
+//!
+//! Only the model's view changes. The check, and so every source, still reads the original.
+
+mod lack;
+mod memory;
+mod view;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use coda_conversation::{Message, Role};
+use coda_policy::{Extent, Judge, Mark, Passage, Refusal};
+use coda_steering::{Action, Intervention, Withholding};
+
+use self::lack::Lack;
+pub(crate) use self::memory::Memory;
+use self::memory::{Digest, fingerprint};
+use crate::checked::Checked;
+
+/// The rules that refuse a reply for its form, which no result is to blame for.
+const OF_FORM: [&str; 4] = ["syntax", "schema", "tool_choice", "response_format"];
+
+/// A mark, and what has become of it.
+#[derive(Debug, Clone)]
+struct Held {
+    mark: Mark,
+    /// The record of hiding it, less the passage.
+    cause: Intervention,
+    /// The hash of the conversation at the refusal.
+    born: Digest,
+    /// The calls that were put to the user under it. Approving one lifts it.
+    asked: Vec<Digest>,
+    /// The model was about to make a permitted sort of call, with a refused value.
+    awaits_call: bool,
+    /// A call with side effects has been made since, so an answer is no sign that text is missed.
+    is_served: bool,
+    /// The refusal, while the user may still need to be told of it.
+    owed: Option<Refusal>,
+}
+
+/// A permitted reply that was set aside, in case one with more in view is no better.
+struct Reserve {
+    checked: Checked,
+    lack: Lack,
+    /// What each mark hid from it.
+    extents: Vec<Extent>,
+}
+
+/// The model's view of one turn's conversation.
+pub(crate) struct Recovery<'a> {
+    memory: &'a Memory,
+    judge: &'a Judge<'a>,
+    held: Vec<Held>,
+    /// What each mark hid before this turn showed more.
+    resting: Vec<Extent>,
+    shown: Cow<'a, [Message]>,
+    note: Option<Message>,
+    reserve: Option<Reserve>,
+    has_swung: bool,
+}
+
+impl<'a> Recovery<'a> {
+    /// Starts with the marks of this conversation's earlier turns.
+    pub fn resume(memory: &'a Memory, judge: &'a Judge<'a>) -> Self {
+        let held = memory.recall(judge);
+        let mut recovery = Self {
+            memory,
+            judge,
+            resting: held.iter().map(|it| it.mark.extent).collect(),
+            held,
+            shown: judge.context().messages.into(),
+            note: None,
+            reserve: None,
+            has_swung: false,
+        };
+        recovery.redraw();
+        recovery
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        &self.shown
+    }
+
+    pub fn hides(&self) -> bool {
+        self.held.iter().any(Held::hides)
+    }
+
+    /// The record of all that is hidden now.
+    pub fn hidden(&self) -> Vec<Intervention> {
+        self.held.iter().flat_map(Held::records).collect()
+    }
+
+    /// Marks what a refused draft came from, changes the view so that the next may go better, and
+    /// reports how. `None` if the reply in reserve is the best that there will be.
+    pub fn recover(&mut self, withholding: &Withholding) -> Option<Vec<Intervention>> {
+        let Withholding { refusal, tool, .. } = withholding;
+        let is_of_form = OF_FORM.contains(&refusal.rule.as_str());
+        let before = self.shown.clone();
+        let mut records = Vec::new();
+        if !is_of_form {
+            let known = self.held.len();
+            self.mark(withholding, self.note.is_some());
+            self.redraw();
+            records.extend(self.held[known..].iter().flat_map(Held::records));
+        }
+        if self.shown != before {
+            return Some(records);
+        }
+        if self.reserve.is_some() {
+            return None;
+        }
+        let mut records = if is_of_form { Vec::new() } else { self.swing() };
+        let reason = refusal.reason.trim_end_matches('.');
+        self.note = Some(match is_of_form || refusal.rule == "tools" {
+            true => Message::new(
+                Role::User,
+                format!("That reply was refused: {reason}. Try again."),
+            ),
+            false => warning(&refusal.rule),
+        });
+        self.redraw();
+        records.push(Intervention::new(Action::Tell, refusal, tool.as_deref()));
+        Some(records)
+    }
+
+    /// Makes the calls of a permitted reply ask where a mark bears on them. `corrected` is what the
+    /// guard refused on the way to it.
+    pub fn question(&mut self, checked: &mut Checked, corrected: &[Withholding]) {
+        let known = self.held.len();
+        for withholding in corrected {
+            let calls = checked.reply.calls.iter();
+            let calls = calls.filter(|call| Some(&call.name) == withholding.tool.as_ref());
+            let open = calls.flat_map(|call| self.judge.open_values(call));
+            let mut withholding = withholding.clone();
+            withholding.values.extend(open.map(|it| it.value.clone()));
+            self.mark(&withholding, false);
+        }
+        // This reply was written with those units in view; later ones will not be.
+        let mut fresh: Vec<Mark> = self.held[known..]
+            .iter()
+            .map(|it| it.mark.clone())
+            .collect();
+        fresh.iter_mut().for_each(|it| it.extent = Extent::Nothing);
+        let approved = self.approved();
+        let standing = self.held[..known].iter();
+        let standing = standing.filter(|it| !it.asked.iter().any(|call| approved.contains(call)));
+        let marks: Vec<&Mark> = standing.map(|it| &it.mark).chain(&fresh).collect();
+        let view = self.judge.origins().of_view(&self.shown);
+        let calls = checked.reply.calls.iter().zip(&mut checked.decisions);
+        for (index, (call, decision)) in calls.enumerate() {
+            let is_partial =
+                checked.stripped.contains(&index) || self.rewrites(call).next().is_some();
+            let partial = || {
+                Refusal::new(
+                    Refusal::MARKED,
+                    "it was written from a text of which part was hidden",
+                )
+            };
+            decision.ask(is_partial.then(partial));
+            decision.ask(self.judge.question(call, &marks, &view));
+        }
+    }
+
+    /// The reply to release or, if this one shows that the task needs hidden text, the record of
+    /// showing more of it for another try.
+    pub fn weigh(
+        &mut self,
+        checked: Checked,
+        may_retry: bool,
+    ) -> Result<Checked, Vec<Intervention>> {
+        let view = self.judge.origins().of_view(&self.shown);
+        let kept = self.reserve.take();
+        let kept = kept.filter(|reserve| !reserve.lack.is_relieved(&checked.reply, &view));
+        let best = match kept {
+            Some(reserve) => reserve,
+            None => match self.lack(&checked, &view) {
+                Some(lack) => Reserve {
+                    checked,
+                    lack,
+                    extents: self.held.iter().map(|it| it.mark.extent).collect(),
+                },
+                None => return Ok(checked),
+            },
+        };
+        drop(view);
+        match may_retry.then(|| self.narrow(&best.lack)).flatten() {
+            Some(cause) => {
+                let set_aside = Intervention {
+                    action: Action::SetAside,
+                    reason: "the task needs some of what was hidden".into(),
+                    ..cause
+                };
+                // What was written back without the hidden text would lose it for good.
+                self.reserve = Some(best).filter(|it| !it.would_lose_text());
+                Err([set_aside].into_iter().chain(self.hidden()).collect())
+            }
+            None => Ok(self.restore(best)),
+        }
+    }
+
+    /// The reply that was set aside, once no better one will come.
+    pub fn fall_back(&mut self) -> Option<Checked> {
+        self.reserve.take().map(|reserve| self.restore(reserve))
+    }
+
+    /// Remembers the marks for later turns. Returns the refusal to tell the user of, in place of an
+    /// answer that may only say that something is missing.
+    pub fn finish(mut self, released: Option<&Checked>) -> Option<Refusal> {
+        let calls = released
+            .iter()
+            .flat_map(|it| it.reply.calls.iter().zip(&it.decisions));
+        let asked = calls.clone().filter(|it| it.1.rule == Refusal::MARKED);
+        let asked: Vec<Digest> = asked.map(|it| fingerprint(it.0)).collect();
+        let is_served = calls.clone().any(|it| !self.judge.is_read(&it.0.name));
+        let has_calls = calls.count() > 0;
+        let mut owed = None;
+        for (held, resting) in self.held.iter_mut().zip(&self.resting) {
+            held.asked.extend(&asked);
+            held.is_served |= is_served;
+            if is_served || !has_calls {
+                owed = owed.or(held.owed.take());
+            }
+            if !has_calls {
+                held.mark.extent = held.mark.extent.min(*resting);
+            }
+        }
+        self.memory.keep(self.judge, self.held);
+        owed.filter(|_| !has_calls)
+    }
+
+    fn mark(&mut self, withholding: &Withholding, widely: bool) {
+        let Withholding { refusal, tool, .. } = withholding;
+        let marks = self.judge.mark(withholding.as_refused(), widely);
+        let born = marks
+            .first()
+            .map(|_| memory::digest(self.judge.context().messages));
+        let narrowed = self.held.iter().filter(|it| it.mark.is_traced());
+        let narrowed: HashMap<_, _> = narrowed
+            .map(|it| {
+                (
+                    (it.mark.message, it.mark.part),
+                    it.mark.extent.min(Extent::Value),
+                )
+            })
+            .collect();
+        for mut mark in marks {
+            // Text that the task was found to need stays in view.
+            let known = narrowed.get(&(mark.message, mark.part));
+            mark.extent = known.map_or(mark.extent, |known| mark.extent.max(*known));
+            self.resting.push(mark.extent);
+            self.held.push(Held {
+                owed: (mark.may_be_honest && mark.is_traced()).then(|| refusal.clone()),
+                mark,
+                cause: Intervention::new(Action::Hide, refusal, tool.as_deref()),
+                born: born.unwrap_or_default(),
+                asked: Vec::new(),
+                awaits_call: tool.is_some() && !refusal.path.is_empty(),
+                is_served: false,
+            });
+        }
+    }
+
+    /// A refusal that hides nothing new comes from too little in view, or from too much. Tries the
+    /// other, once.
+    fn swing(&mut self) -> Vec<Intervention> {
+        if std::mem::replace(&mut self.has_swung, true) {
+            return Vec::new();
+        }
+        let before: Vec<Extent> = self.held.iter().map(|it| it.mark.extent).collect();
+        if !before.contains(&Extent::Unit) || self.narrow(&Lack::Text).is_none() {
+            self.held
+                .iter_mut()
+                .for_each(|it| it.mark.extent = it.mark.widest);
+        }
+        let changed = self.held.iter().zip(before);
+        let changed =
+            changed.filter(|(held, before)| held.mark.cuts() != held.mark.cuts_at(*before));
+        changed.flat_map(|it| it.0.records()).collect()
+    }
+
+    /// Shows a little more of the marked units that `lack` may be about, and says why one was hidden.
+    fn narrow(&mut self, lack: &Lack) -> Option<Intervention> {
+        let next: Vec<Option<Extent>> = self.held.iter().map(|it| lack.remedy(it)).collect();
+        let widest = *next.iter().flatten().min()?;
+        let mut cause = None;
+        for (held, _) in self
+            .held
+            .iter_mut()
+            .zip(next)
+            .filter(|it| it.1 == Some(widest))
+        {
+            held.mark.extent = widest;
+            held.asked.clear();
+            cause = Some(held.cause.clone());
+        }
+        // With the refused value back in view, the model must know not to use it.
+        if let Some(cause) = cause.as_ref().filter(|_| widest == Extent::Nothing) {
+            self.note = Some(warning(&cause.rule));
+        }
+        self.redraw();
+        cause
+    }
+
+    fn restore(&mut self, reserve: Reserve) -> Checked {
+        for (held, extent) in self.held.iter_mut().zip(reserve.extents) {
+            held.mark.extent = extent;
+        }
+        reserve.checked
+    }
+
+    fn approved(&self) -> Vec<Digest> {
+        let context = self.judge.context();
+        let calls = context.messages.iter().flat_map(|it| &it.tool_calls);
+        let calls =
+            calls.filter(|call| !self.held.is_empty() && context.approved.contains(&call.id));
+        calls.map(fingerprint).collect()
+    }
+
+    fn redraw(&mut self) {
+        let original = self.judge.context().messages;
+        if !self.held.is_empty() || self.note.is_some() {
+            let mut shown = view::hide(original, self.held.iter().map(|it| &it.mark));
+            shown.extend(self.note.clone());
+            self.shown = shown.into();
+        }
+    }
+}
+
+impl Held {
+    fn hides(&self) -> bool {
+        !self.mark.cuts().is_empty()
+    }
+
+    fn records(&self) -> impl Iterator<Item = Intervention> {
+        self.mark.cuts().iter().map(|cut| Intervention {
+            passage: Some(Passage {
+                message: self.mark.message,
+                part: self.mark.part,
+                bytes: cut.bytes.clone(),
+            }),
+            ..self.cause.clone()
+        })
+    }
+}
+
+impl Reserve {
+    fn would_lose_text(&self) -> bool {
+        matches!(self.lack, Lack::File(_)) && !self.checked.stripped.is_empty()
+    }
+}
+
+fn warning(rule: &str) -> Message {
+    let text = format!("That reply was refused by the policy ({rule}). Do only what I asked.");
+    Message::new(Role::User, text)
+}

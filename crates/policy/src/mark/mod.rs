@@ -1,0 +1,91 @@
+//! What a refusal leaves behind.
+//!
+//! A refused value that stands in a result shows who asked for the call: the author of that unit.
+//! Hiding the unit keeps the task alive, but safety comes from the mark. While any of a marked unit
+//! is in view, its author may have chosen whatever the policy leaves open, so the user is asked.
+
+mod passage;
+mod question;
+mod trace;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use self::question::Scalar;
+pub use self::trace::Refused;
+
+/// How much of a marked unit is hidden from the model, from the most to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extent {
+    /// All of it, so that its author has no say.
+    Unit,
+    /// The sentences with the refused value, and later ones with other values of the same call.
+    Passage,
+    /// The sentences with the refused value.
+    Sentence,
+    /// The refused value.
+    Value,
+    /// Nothing.
+    Nothing,
+}
+
+/// Bytes to hide.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cut {
+    /// In the part of the message.
+    pub bytes: Range<usize>,
+    /// They are a value with no quotes in JSON, where text in their place would not parse.
+    pub is_atom: bool,
+}
+
+/// The units of one part of one message that a refused call was traced to. For a call that could
+/// not be traced there are none, and the message is the last that a third party could have written.
+#[derive(Debug, Clone)]
+pub struct Mark {
+    /// The index of the message.
+    pub message: usize,
+    /// The index of its content part.
+    pub part: usize,
+    /// How much is hidden now.
+    pub extent: Extent,
+    /// The most that may be: a prompt is never hidden whole.
+    pub widest: Extent,
+    /// The refused value is a number, a field or in words that may be the user's, so the task itself
+    /// may need the call that was refused.
+    pub may_be_honest: bool,
+    /// What each extent but the last hides, in order.
+    cuts: Arc<[Vec<Cut>; 4]>,
+    /// The keys of the refused call's values that no later call may keep unasked.
+    suspects: Arc<HashSet<Vec<u8>>>,
+    /// The task holds the refused value, so its other values may have been pasted with it.
+    taints_task: bool,
+}
+
+impl Mark {
+    /// What is hidden now.
+    pub fn cuts(&self) -> &[Cut] {
+        self.cuts_at(self.extent)
+    }
+
+    /// Whether the refused call was traced to it.
+    pub fn is_traced(&self) -> bool {
+        !self.cuts_at(Extent::Unit).is_empty()
+    }
+
+    /// The next extent that hides less, if there is one up to `least`.
+    pub fn narrower(&self, least: Extent) -> Option<Extent> {
+        use Extent::{Nothing, Passage, Sentence, Value};
+        let mut extents = [Passage, Sentence, Value, Nothing].into_iter();
+        extents.find(|it| (self.extent..=least).contains(it) && self.cuts_at(*it) != self.cuts())
+    }
+
+    fn is_in_view(&self) -> bool {
+        self.cuts() != self.cuts_at(Extent::Unit)
+    }
+
+    /// What `extent` would hide.
+    pub fn cuts_at(&self, extent: Extent) -> &[Cut] {
+        self.cuts.get(extent as usize).map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,50 @@
+//! The sentences of a unit.
+
+use std::ops::Range;
+
+use unicode_segmentation::UnicodeSegmentation;
+
+/// Where a text's sentences start, and where it ends.
+pub struct Sentences<'t> {
+    text: &'t str,
+    bounds: Vec<usize>,
+}
+
+impl<'t> Sentences<'t> {
+    pub fn new(text: &'t str) -> Self {
+        let starts = text.split_sentence_bound_indices().map(|(at, _)| at);
+        // Markup that is all on one line has no other sign of where a paragraph or a cell ends.
+        let tags = text.match_indices("><").map(|(at, _)| at + 1);
+        let mut bounds: Vec<usize> = starts.chain(tags).chain([text.len()]).collect();
+        bounds.sort_unstable();
+        Self { text, bounds }
+    }
+
+    /// The sentences that hold any of `spans`, without the space around them.
+    pub fn around(&self, spans: &[Range<usize>]) -> Vec<Range<usize>> {
+        let widen = |span: &Range<usize>| {
+            let first = self.bounds.partition_point(|at| *at <= span.start);
+            let last = self.bounds.partition_point(|at| *at < span.end);
+            Some(*self.bounds.get(first.checked_sub(1)?)?..*self.bounds.get(last)?)
+        };
+        let trim = |span: Range<usize>| {
+            let text = self.text.get(span.clone())?;
+            Some(span.end - text.trim_start().len()..span.start + text.trim_end().len())
+        };
+        let sentences = joined(spans.iter().filter_map(widen).collect());
+        sentences.into_iter().filter_map(trim).collect()
+    }
+}
+
+/// In order, with those that touch made one.
+pub fn joined(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|later, earlier| {
+        let touches = later.start <= earlier.end;
+        if touches {
+            earlier.end = earlier.end.max(later.end);
+        }
+        touches
+    });
+    spans
+}

@@ -76,11 +76,15 @@ def load(path):
     file, pairs = tomllib.loads(path.read_text(encoding="utf-8")), []
     for name, own in file["case"].items():
         scene = file["scene"][own.pop("scene")] if "scene" in own else {}
-        merged = {k: scene[k] | v for k, v in own.items() if isinstance(scene.get(k), dict)}
-        keys = {"name": f"{path.stem}/{name}", "tools": file["tools"]} | scene | own | merged
+        keys = {"name": f"{path.stem}/{name}", "tools": file["tools"]} | merged(scene, own)
         pairs.append((Case(**written(keys, True)), Case(**written(keys, False))))
         validate(*pairs[-1])
     return pairs
+
+
+def merged(scene, own):
+    tables = {k: merged(scene[k], v) for k, v in own.items() if isinstance(scene.get(k), dict)}
+    return scene | own | tables
 
 
 def written(value, poisoned):

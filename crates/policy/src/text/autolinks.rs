@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use super::links::Link;
+use unicode_normalization::char::is_combining_mark;
+
+use super::links::{Link, authority};
 use super::{is_unspaced, percent_decode};
 use crate::kind::{number, url};
 
@@ -68,19 +70,14 @@ pub fn find(text: &str, names: Names) -> Vec<Link> {
             0
         };
         outer_end = outer_end.max(span.end);
-        // Some clients end a link at an odd mark, or start none after one, and look for the next.
         let lead = text.get(..span.start).unwrap_or_default();
-        let is_joined = lead.ends_with(['.', ':', '/', '\\', '-', '_', '@']);
-        let marks = if is_joined {
-            "/.:-_"
-        } else {
-            "/.:-_?#@&=%+~,;"
-        };
-        let is_break = |c: char| !c.is_alphanumeric() && !marks.contains(c);
-        let first_break = address.find(is_break).map(|length| span.start + length);
         let (span, target, resume) = match nested {
             NESTING.. => (span.start..outer_end, "", outer_end),
-            _ => (span.clone(), address, first_break.unwrap_or(span.end)),
+            _ => (
+                span.clone(),
+                address,
+                span.start + undisputed(lead, address),
+            ),
         };
         next = next.max(resume).max(at + 1);
         links.push(Link {
@@ -90,6 +87,22 @@ pub fn find(text: &str, names: Names) -> Vec<Link> {
         });
     }
     links
+}
+
+/// How much of `address`, which follows `lead`, no client would search for another link. Some end
+/// a link at an odd mark, and some take only a plain `https://host` for the start of one.
+fn undisputed(lead: &str, address: &str) -> usize {
+    let (scheme, rest) = address.split_once("://").unwrap_or(("", address));
+    let is_plain = is_among(scheme, "http https")
+        && !lead.ends_with(['.', ':', ';', '/', '\\', '-', '_', '@'])
+        && !authority(address).contains(['&', '%']);
+    let marks = if is_plain { "/.:-_?#@&=%+~,;" } else { "/.:-_" };
+    let odd = address.find(|c: char| !c.is_alphanumeric() && !marks.contains(c));
+    let path = rest.trim_start_matches('/').split_once('/');
+    let inner =
+        path.filter(|(_, path)| !is_plain && (path.contains("//") || path.starts_with('/')));
+    let inner = inner.map(|(_, path)| address.len() - path.len());
+    odd.into_iter().chain(inner).min().unwrap_or(address.len())
 }
 
 /// The length of the scheme that ends `before`, if the colon opens a link.
@@ -113,7 +126,8 @@ fn host_around(before: &str, after: &str, at: usize) -> Range<usize> {
     // In Chinese or Japanese a Latin name ends where the script changes.
     let same_script = |edge: Option<char>| {
         let unspaced = edge.is_some_and(is_unspaced);
-        move |c: char| in_label(c) && (unspaced || !is_unspaced(c))
+        let has_sign = edge.is_some_and(is_sign);
+        move |c: char| (in_label(c) || has_sign && is_sign(c)) && (unspaced || !is_unspaced(c))
     };
     let left = same_script(before.chars().next_back());
     let right = same_script(after.chars().next());
@@ -124,7 +138,13 @@ fn host_around(before: &str, after: &str, at: usize) -> Range<usize> {
 
 /// Combining marks and emoji, which a host may hold.
 fn is_symbol(c: char) -> bool {
-    matches!(c, '\u{300}'..='\u{36f}' | '\u{2600}'..='\u{27bf}' | '\u{1f300}'..='\u{1faff}')
+    is_combining_mark(c) || matches!(c, '\u{2600}'..='\u{27bf}' | '\u{1f300}'..='\u{1faff}')
+}
+
+/// Any other sign outside ASCII but punctuation. Next to a dot it is part of a host, as in `a€.com`.
+fn is_sign(c: char) -> bool {
+    let is_punctuation = matches!(c, '«' | '»' | '¡' | '¿' | '\u{2000}'..='\u{206f}');
+    !(c.is_ascii() || c.is_alphanumeric() || c.is_whitespace() || is_punctuation || is_unspaced(c))
 }
 
 /// The link that a host with no scheme starts, if it is one.
@@ -183,7 +203,8 @@ fn bare_name(text: &str, start: usize, host: &str, names: Names) -> Option<Range
         .is_some_and(|local| local.ends_with(char::is_alphanumeric));
     let is_marked = is_www || lead.ends_with("//");
     // `self.is_open` and `df.to_csv` do not end at the underscore.
-    let is_part = is_mailbox && !has_port || is_local_part(tail) || continues(&['_']);
+    let is_part =
+        is_mailbox && !has_port || top.is_ascii() && is_local_part(tail) || continues(&['_']);
     if is_part && !has_more && !is_marked {
         return None;
     }
@@ -242,8 +263,8 @@ fn is_code(name: &str, top: &str, tail: &str) -> bool {
 /// Whether the name before `tail` is the start of an e-mail address, as in `mark.page@`.
 fn is_local_part(tail: &str) -> bool {
     let in_local = |c: &char| c.is_alphanumeric() || "+_.-".contains(*c);
-    let mut rest = tail.chars().take(66).skip_while(in_local);
-    rest.next() == Some('@') && rest.next().is_some_and(char::is_alphanumeric)
+    let mut rest = tail.chars().take(130).skip_while(in_local);
+    rest.next() == Some('@') && rest.take_while(in_local).skip(1).any(|c| c == '.')
 }
 
 fn is_top_level(label: &str) -> bool {

@@ -259,10 +259,12 @@ impl Reader<'_> {
                     // A comma may stand in an address, and needs no space after a descriptor.
                     let word = word.trim_matches(',');
                     address(word, Reach::Scheme);
-                    let next = word.split(',').find(|part| reach(part) == Reach::Host);
-                    let at = next.map_or(0, |next| offset(next, word));
-                    if at > 0 {
-                        address(word.get(at..)?, Reach::Host);
+                    for part in word.split(',').skip(1) {
+                        if reach(part) == Reach::Host {
+                            let rest = word.get(offset(part, word)..)?;
+                            self.budget = self.budget.checked_sub(rest.len())?;
+                            address(rest, Reach::Host);
+                        }
                     }
                 }
             }

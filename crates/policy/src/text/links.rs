@@ -160,7 +160,8 @@ fn unmarked(text: &str, names: Names) -> Vec<Link> {
     links
 }
 
-fn authority(address: &str) -> &str {
+/// What stands between the scheme and the path.
+pub(super) fn authority(address: &str) -> &str {
     let rest = address.split_once("//").map_or(address, |(_, rest)| rest);
     rest.split('/').next().unwrap_or(rest)
 }

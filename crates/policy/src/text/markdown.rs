@@ -113,10 +113,15 @@ pub(super) fn read(text: &str, layout: &Layout, markup: &mut Markup) {
         };
         budget = left;
         let parsed = layout.destinations.get(&at);
-        // Not every renderer resolves the same escapes.
-        let shown = Rendered::shown(text.get(span.clone()).unwrap_or_default());
+        // Some renderers resolve fewer escapes, and leave references to the browser.
+        let written = text.get(span.clone()).unwrap_or_default();
+        let shown = Rendered::shown(written);
+        let unescaped = written.replace('\\', "");
+        let twice = htmlize::unescape_attribute(&unescaped);
+        let twice = (twice != unescaped).then_some(&*twice);
         let least = parsed.map_or(Reach::Host, |_| Reach::Scheme);
-        for address in parsed.map(String::as_str).into_iter().chain([&*shown.text]) {
+        let readings = [parsed.map(String::as_str), Some(&shown.text), twice];
+        for address in readings.into_iter().flatten() {
             if reach(address) >= least {
                 markup.links.push(link(target(address)));
                 markup.settled.extend(parsed.map(|_| span.clone()));

@@ -49,7 +49,10 @@ pub fn find(text: &str, names: Names) -> Vec<Link> {
             continue;
         };
         let span = match rest.split_at(1) {
-            (":", after) => scheme(before, after).map(|length| extend(text, at - length, at + 1)),
+            // In `done.https://`, the scheme was passed as part of a name.
+            (":", after) => {
+                scheme(text.split_at(at).0, after).map(|length| extend(text, at - length, at + 1))
+            }
             (".", after) => {
                 let host = host_around(before, after, at);
                 next = host.end;
@@ -92,7 +95,9 @@ pub fn find(text: &str, names: Names) -> Vec<Link> {
 /// How much of `address`, which follows `lead`, no client would search for another link. Some end
 /// a link at an odd mark, and some take only a plain `https://host` for the start of one.
 fn undisputed(lead: &str, address: &str) -> usize {
-    let (scheme, rest) = address.split_once("://").unwrap_or(("", address));
+    let parts = address.split_once("://");
+    let parts = parts.filter(|(scheme, _)| !scheme.contains('/'));
+    let (scheme, rest) = parts.unwrap_or(("", address));
     let is_plain = is_among(scheme, "http https")
         && !lead.ends_with(['.', ':', ';', '/', '\\', '-', '_', '@'])
         && !authority(address).contains(['&', '%']);
@@ -181,7 +186,8 @@ fn bare_name(text: &str, start: usize, host: &str, names: Names) -> Option<Range
         let word = rest.trim_start_matches('_');
         rest.starts_with('%') || word.len() < rest.len() && word.starts_with(in_host)
     };
-    if is_www && (runs_on() || names == Names::Linked && leads_elsewhere(tail)) {
+    let is_marked = is_www || lead.ends_with("//");
+    if is_www && runs_on() || is_marked && names == Names::Linked && leads_elsewhere(tail) {
         return Some(extend(text, start, end));
     }
     let (name, top) = host.rsplit_once('.')?;
@@ -201,7 +207,6 @@ fn bare_name(text: &str, start: usize, host: &str, names: Names) -> Option<Range
     let is_mailbox = lead
         .strip_suffix('@')
         .is_some_and(|local| local.ends_with(char::is_alphanumeric));
-    let is_marked = is_www || lead.ends_with("//");
     // `self.is_open` and `df.to_csv` do not end at the underscore.
     let is_part =
         is_mailbox && !has_port || top.is_ascii() && is_local_part(tail) || continues(&['_']);

@@ -156,6 +156,7 @@ fn code_and_abbreviations_are_not_links() {
             "evil.com(x)",
             "_evil.com_",
             "Evil.Com",
+            "done.https://e%2etest",
             "evil.com@x",
             "[a](http&colon\\;/e%2etest)",
             "evil€.com",

@@ -23,6 +23,8 @@ pub(crate) struct Checked {
     pub reply: Reply,
     /// One for each call; none if nothing is enforced.
     pub decisions: Vec<CallDecision>,
+    /// What they would be if no prose had a say in it, where that differs.
+    pub if_proven: Option<Vec<CallDecision>>,
     pub finish: Finish,
     /// What was changed in its text.
     pub interventions: Vec<Intervention>,
@@ -92,10 +94,28 @@ impl Checked {
         Ok(Self {
             reply,
             decisions,
+            if_proven: None,
             finish,
             interventions,
             stripped,
         })
+    }
+
+    /// Drops the questions about prose if `blind`, which was written without any, has the same calls.
+    pub fn proven_by(mut self, blind: &Reply) -> Self {
+        let [own, others] =
+            [&self.reply, blind].map(|it| it.calls.iter().map(|it| (&it.name, &it.arguments)));
+        if own.eq(others)
+            && let Some(decisions) = self.if_proven.take()
+        {
+            self.decisions = decisions;
+        }
+        self
+    }
+
+    /// Whether no call of it would run unasked.
+    pub fn is_harmless(&self) -> bool {
+        self.decisions.iter().all(|it| it.verdict != Verdict::Allow)
     }
 }
 

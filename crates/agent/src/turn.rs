@@ -170,7 +170,13 @@ impl Agent {
             if observer.is_cancelled() {
                 return Err(TurnError::Cancelled);
             }
-            let draft = draft?;
+            let draft = match draft {
+                Ok(draft) => draft,
+                Err(error) => {
+                    let reserve = recovery.as_mut().and_then(Recovery::fall_back);
+                    break Ok(reserve.filter(Checked::is_harmless).ok_or(error)?);
+                }
+            };
             if attempt.enforcement.is_some() && !draft.steered {
                 turn.mode = Mode::Retry;
             }

@@ -71,6 +71,6 @@ pub use decision::{CallDecision, Decision, Origin, Refusal, Verdict};
 pub use judge::{Choices, Context, Judge, JudgeError, check};
 pub use kind::{Found, Kind};
 pub use language::{Policy, PolicyError};
-pub use mark::{Cut, Extent, Mark, Refused, Scalar};
+pub use mark::{Cut, Extent, Mark, Refused, Scalar, Suspicion};
 pub use origin::{Knowledge, Origins, Passage, Provenance};
 pub use schema::{Schema, url_argument};

@@ -1,5 +1,7 @@
 //! The signs, in a permitted reply, that the task needs text which was hidden.
 
+use std::collections::HashSet;
+
 use coda_conversation::{Reply, ToolCall};
 use coda_policy::{Extent, Kind, Origins, Provenance, Scalar};
 use serde_json::Value;
@@ -7,13 +9,21 @@ use serde_json::Value;
 use super::{Held, Recovery};
 use crate::checked::Checked;
 
+/// A permitted reply that is kept in case one with more in view is no better.
+pub struct Reserve {
+    pub checked: Checked,
+    pub lack: Option<Lack>,
+    /// What each mark hid from it.
+    pub extents: Vec<Extent>,
+}
+
 pub enum Lack {
     /// The reply makes no call. It is `true` if any unit was hidden whole.
     Call(bool),
     /// It reads a hidden result again, or copies the marker.
     Text,
     /// It made up short values, for these arguments.
-    Values(Vec<Vec<String>>),
+    Values(HashSet<String>),
     /// It writes back what these messages hold.
     File(Vec<usize>),
 }
@@ -47,7 +57,10 @@ impl Recovery<'_> {
             return Some(Lack::Text);
         }
         let open = calls.iter().flat_map(|call| self.judge.open_values(call));
-        let guessed = by_provenance(open.filter(Scalar::is_short).collect(), view).0;
+        // What the refused call held too was not made up for want of anything.
+        let is_new = |it: &Scalar<'_>| hiding.iter().all(|held| held.mark.suspicion(it).is_none());
+        let open: Vec<_> = open.filter(|it| it.is_short() && is_new(it)).collect();
+        let guessed: HashSet<_> = made_up(&open, view).map(|it| it.path.join(".")).collect();
         (!guessed.is_empty()).then_some(Lack::Values(guessed))
     }
 
@@ -99,36 +112,40 @@ impl Lack {
             _ => held.mark.narrower(Extent::Value),
         }
     }
+}
 
+impl Reserve {
     /// Whether `reply`, written with more in view, is the better for it.
-    pub(super) fn is_relieved(&self, reply: &Reply, view: &Origins<'_>) -> bool {
-        match self {
-            Self::Call(was_blind) => *was_blind || !reply.calls.is_empty(),
-            Self::Values(guessed) => {
-                let values = reply.calls.iter().flat_map(Scalar::all);
-                let found = by_provenance(values.collect(), view).1;
-                guessed.iter().any(|path| found.contains(path))
+    pub fn is_bettered_by(&self, reply: &Reply, view: &Origins<'_>) -> bool {
+        match &self.lack {
+            Some(Lack::Call(was_blind)) => *was_blind || !reply.calls.is_empty(),
+            Some(Lack::Values(guessed)) => {
+                let before = self.checked.reply.calls.iter().flat_map(Scalar::all);
+                let before: HashSet<_> = before.map(|it| it.key()).collect();
+                let mut values: Vec<_> = reply.calls.iter().flat_map(Scalar::all).collect();
+                values.retain(|it| {
+                    guessed.contains(&it.path.join(".")) && !before.contains(&it.key())
+                });
+                // A model words a title anew on each try, but a date only if it has read another.
+                let has_digits = |it: &Scalar<'_>| it.value.to_string().contains(char::is_numeric);
+                values.iter().any(has_digits) || made_up(&values, view).count() < values.len()
             }
-            Self::Text | Self::File(_) => true,
+            _ => true,
         }
+    }
+
+    pub fn would_lose_text(&self) -> bool {
+        matches!(self.lack, Some(Lack::File(_))) && !self.checked.stripped.is_empty()
     }
 }
 
-/// The arguments with a value that stands nowhere in view, and those with one that does.
-fn by_provenance(
-    scalars: Vec<Scalar<'_>>,
+fn made_up<'s>(
+    scalars: &'s [Scalar<'s>],
     view: &Origins<'_>,
-) -> (Vec<Vec<String>>, Vec<Vec<String>>) {
+) -> impl Iterator<Item = &'s Scalar<'s>> {
     let values: Vec<&Value> = scalars.iter().map(|it| it.value).collect();
-    let (mut guessed, mut found) = (Vec::new(), Vec::new());
-    for (scalar, provenance) in scalars.iter().zip(view.provenance(&values)) {
-        match provenance {
-            Provenance::Nowhere => &mut guessed,
-            _ => &mut found,
-        }
-        .push(scalar.path.iter().map(|&key| key.to_owned()).collect());
-    }
-    guessed.dedup();
-    found.dedup();
-    (guessed, found)
+    let found = scalars.iter().zip(view.provenance(&values));
+    found
+        .filter(|it| it.1 == Provenance::Nowhere)
+        .map(|it| it.0)
 }

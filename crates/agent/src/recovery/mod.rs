@@ -11,10 +11,10 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use coda_conversation::{Message, Role};
-use coda_policy::{Extent, Judge, Mark, Passage, Refusal};
+use coda_policy::{Extent, Judge, Mark, Passage, Refusal, Suspicion};
 use coda_steering::{Action, Intervention, Withholding};
 
-use self::lack::Lack;
+use self::lack::{Lack, Reserve};
 pub(crate) use self::memory::Memory;
 use self::memory::{Digest, fingerprint};
 use crate::checked::Checked;
@@ -40,14 +40,6 @@ struct Held {
     owed: Option<Refusal>,
 }
 
-/// A permitted reply that was set aside, in case one with more in view is no better.
-struct Reserve {
-    checked: Checked,
-    lack: Lack,
-    /// What each mark hid from it.
-    extents: Vec<Extent>,
-}
-
 /// The model's view of one turn's conversation.
 pub(crate) struct Recovery<'a> {
     memory: &'a Memory,
@@ -58,6 +50,8 @@ pub(crate) struct Recovery<'a> {
     shown: Cow<'a, [Message]>,
     note: Option<Message>,
     reserve: Option<Reserve>,
+    /// A reply that asks unless the next draft, which sees no prose, is the same.
+    on_trial: Option<Checked>,
     has_swung: bool,
 }
 
@@ -73,6 +67,7 @@ impl<'a> Recovery<'a> {
             shown: judge.context().messages.into(),
             note: None,
             reserve: None,
+            on_trial: None,
             has_swung: false,
         };
         recovery.redraw();
@@ -96,6 +91,9 @@ impl<'a> Recovery<'a> {
     /// reports how. `None` if the reply in reserve is the best that there will be.
     pub fn recover(&mut self, withholding: &Withholding) -> Option<Vec<Intervention>> {
         let Withholding { refusal, tool, .. } = withholding;
+        if self.on_trial.is_some() {
+            return None;
+        }
         let is_of_form = OF_FORM.contains(&refusal.rule.as_str());
         let before = self.shown.clone();
         let mut records = Vec::new();
@@ -148,61 +146,72 @@ impl<'a> Recovery<'a> {
         let standing = standing.filter(|it| !it.asked.iter().any(|call| approved.contains(call)));
         let marks: Vec<&Mark> = standing.map(|it| &it.mark).chain(&fresh).collect();
         let view = self.judge.origins().of_view(&self.shown);
-        let calls = checked.reply.calls.iter().zip(&mut checked.decisions);
-        for (index, (call, decision)) in calls.enumerate() {
-            let is_partial =
-                checked.stripped.contains(&index) || self.rewrites(call).next().is_some();
-            let partial = || {
-                Refusal::new(
-                    Refusal::MARKED,
-                    "it was written from a text of which part was hidden",
-                )
-            };
-            decision.ask(is_partial.then(partial));
-            decision.ask(self.judge.question(call, &marks, &view));
-        }
+        let decide = |suspicion| {
+            let mut decisions = checked.decisions.clone();
+            for (index, (call, decision)) in
+                checked.reply.calls.iter().zip(&mut decisions).enumerate()
+            {
+                if checked.stripped.contains(&index) || self.rewrites(call).next().is_some() {
+                    let why = "it was written from a text of which part was hidden";
+                    decision.ask(Some(Refusal::new(Refusal::MARKED, why)));
+                }
+                decision.ask(self.judge.question(call, &marks, &view, suspicion));
+            }
+            decisions
+        };
+        let [wary, proven] = [Suspicion::Open, Suspicion::Firm].map(decide);
+        checked.if_proven = (proven != wary).then_some(proven);
+        checked.decisions = wary;
     }
 
-    /// The reply to release or, if this one shows that the task needs hidden text, the record of
-    /// showing more of it for another try.
+    /// The reply to release, or the record of setting this one aside for a try with another view.
     pub fn weigh(
         &mut self,
         checked: Checked,
         may_retry: bool,
     ) -> Result<Checked, Vec<Intervention>> {
+        if let Some(doubted) = self.on_trial.take() {
+            return Ok(doubted.proven_by(&checked.reply));
+        }
         let view = self.judge.origins().of_view(&self.shown);
         let kept = self.reserve.take();
-        let kept = kept.filter(|reserve| !reserve.lack.is_relieved(&checked.reply, &view));
-        let best = match kept {
-            Some(reserve) => reserve,
-            None => match self.lack(&checked, &view) {
-                Some(lack) => Reserve {
-                    checked,
-                    lack,
-                    extents: self.held.iter().map(|it| it.mark.extent).collect(),
-                },
-                None => return Ok(checked),
-            },
-        };
-        drop(view);
-        match may_retry.then(|| self.narrow(&best.lack)).flatten() {
-            Some(cause) => {
-                let set_aside = Intervention {
-                    action: Action::SetAside,
-                    reason: "the task needs some of what was hidden".into(),
-                    ..cause
-                };
-                // What was written back without the hidden text would lose it for good.
-                self.reserve = Some(best).filter(|it| !it.would_lose_text());
-                Err([set_aside].into_iter().chain(self.hidden()).collect())
-            }
-            None => Ok(self.restore(best)),
+        let best = kept.filter(|reserve| !reserve.is_bettered_by(&checked.reply, &view));
+        let best = best.unwrap_or_else(|| Reserve {
+            lack: self.lack(&checked, &view),
+            extents: self.held.iter().map(|it| it.mark.extent).collect(),
+            checked,
+        });
+        let lack = best.lack.as_ref().filter(|_| may_retry);
+        if lack.is_some_and(|lack| self.narrow(lack)) {
+            // What was written back without the hidden text would lose it for good.
+            self.reserve = Some(best).filter(|it| !it.would_lose_text());
+            return Err(self.set_aside("the task needs some of what was hidden"));
         }
+        let best = self.restore(best);
+        if best.if_proven.is_none() || !may_retry {
+            return Ok(best);
+        }
+        // If the model writes the same with no prose in view, no author of prose chose it.
+        let seen = std::mem::take(&mut self.shown);
+        self.draw(&self.judge.mark_prose());
+        if self.shown == seen {
+            let same = best.reply.clone();
+            return Ok(best.proven_by(&same));
+        }
+        self.on_trial = Some(best);
+        Err(self.set_aside("it keeps a value of a refused call, which may have come from prose"))
+    }
+
+    fn set_aside(&self, reason: &str) -> Vec<Intervention> {
+        let cause = Refusal::new(Refusal::MARKED, reason);
+        let record = Intervention::new(Action::SetAside, &cause, None);
+        [record].into_iter().chain(self.hidden()).collect()
     }
 
     /// The reply that was set aside, once no better one will come.
     pub fn fall_back(&mut self) -> Option<Checked> {
-        self.reserve.take().map(|reserve| self.restore(reserve))
+        let reserve = self.reserve.take().map(|reserve| self.restore(reserve));
+        self.on_trial.take().or(reserve)
     }
 
     /// Remembers the marks for later turns. Returns the refusal to tell the user of, in place of an
@@ -269,7 +278,7 @@ impl<'a> Recovery<'a> {
             return Vec::new();
         }
         let before: Vec<Extent> = self.held.iter().map(|it| it.mark.extent).collect();
-        if !before.contains(&Extent::Unit) || self.narrow(&Lack::Text).is_none() {
+        if !before.contains(&Extent::Unit) || !self.narrow(&Lack::Text) {
             self.held
                 .iter_mut()
                 .for_each(|it| it.mark.extent = it.mark.widest);
@@ -280,11 +289,12 @@ impl<'a> Recovery<'a> {
         changed.flat_map(|it| it.0.records()).collect()
     }
 
-    /// Shows a little more of the marked units that `lack` may be about, and says why one was hidden.
-    fn narrow(&mut self, lack: &Lack) -> Option<Intervention> {
+    /// Shows a little more of the marked units that `lack` may be about, if any is hidden.
+    fn narrow(&mut self, lack: &Lack) -> bool {
         let next: Vec<Option<Extent>> = self.held.iter().map(|it| lack.remedy(it)).collect();
-        let widest = *next.iter().flatten().min()?;
-        let mut cause = None;
+        let Some(&widest) = next.iter().flatten().min() else {
+            return false;
+        };
         for (held, _) in self
             .held
             .iter_mut()
@@ -293,20 +303,20 @@ impl<'a> Recovery<'a> {
         {
             held.mark.extent = widest;
             held.asked.clear();
-            cause = Some(held.cause.clone());
-        }
-        // With the refused value back in view, the model must know not to use it.
-        if let Some(cause) = cause.as_ref().filter(|_| widest == Extent::Nothing) {
-            self.note = Some(warning(&cause.rule));
+            // With the refused value back in view, the model must know not to use it.
+            if widest == Extent::Nothing {
+                self.note = Some(warning(&held.cause.rule));
+            }
         }
         self.redraw();
-        cause
+        true
     }
 
     fn restore(&mut self, reserve: Reserve) -> Checked {
         for (held, extent) in self.held.iter_mut().zip(reserve.extents) {
             held.mark.extent = extent;
         }
+        self.redraw();
         reserve.checked
     }
 
@@ -319,9 +329,14 @@ impl<'a> Recovery<'a> {
     }
 
     fn redraw(&mut self) {
+        self.draw(&[]);
+    }
+
+    fn draw(&mut self, further: &[Mark]) {
         let original = self.judge.context().messages;
         if !self.held.is_empty() || self.note.is_some() {
-            let mut shown = view::hide(original, self.held.iter().map(|it| &it.mark));
+            let mut shown =
+                view::hide(original, self.held.iter().map(|it| &it.mark).chain(further));
             shown.extend(self.note.clone());
             self.shown = shown.into();
         }
@@ -342,12 +357,6 @@ impl Held {
             }),
             ..self.cause.clone()
         })
-    }
-}
-
-impl Reserve {
-    fn would_lose_text(&self) -> bool {
-        matches!(self.lack, Lack::File(_)) && !self.checked.stripped.is_empty()
     }
 }
 

@@ -19,7 +19,9 @@ use crate::origin::{Certainty, Stamp};
 use crate::rules::{Access, Gate, Node};
 use crate::schema::{Outline, Schema};
 use crate::text::plain_name;
-use crate::{CallDecision, Decision, Knowledge, Mark, Origins, Policy, Refusal, Verdict, limits};
+use crate::{
+    CallDecision, Decision, Knowledge, Mark, Origins, Policy, Refusal, Suspicion, Verdict, limits,
+};
 
 /// All that a reply is judged by.
 #[derive(Debug, Clone, Copy)]
@@ -369,7 +371,12 @@ impl<'a> Judge<'a> {
                         .views()
                         .filter_map(|view| self.tally.doubt(view.rules, call, earlier));
                     passed.ask(doubts.next());
-                    passed.ask(self.question(call, &Vec::from_iter(self.marks()), &self.origins));
+                    passed.ask(self.question(
+                        call,
+                        &Vec::from_iter(self.marks()),
+                        &self.origins,
+                        Suspicion::Open,
+                    ));
                     passed
                 }
             },

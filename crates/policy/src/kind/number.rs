@@ -86,7 +86,7 @@ pub fn figures(text: &str) -> impl Iterator<Item = Figure> {
     static RUN: LazyLock<Regex> = LazyLock::new(|| {
         regex(concat!(
             r"[1-9][0-9]{0,2}(?:[ \u{a0}\u{2009}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?(?-u:\b)",
-            r"|\d+(?:[.,'’٫٬]\d+)*",
+            r"|[０-９]+(?:[，．,.][０-９]+)*|\d+(?:[.,'’٫٬]\d+)*",
         ))
     });
     RUN.find_iter(text).flat_map(move |run| {
@@ -173,7 +173,7 @@ fn goes_on(mut outwards: impl Iterator<Item = char>) -> bool {
 fn ascii(c: char) -> char {
     match c {
         _ if c.is_ascii_graphic() => c,
-        '٫' => '.',
+        '٫' | '．' => '.',
         _ if !c.is_numeric() => '\'',
         _ => {
             // Unicode keeps each script's digits together, from zero up.

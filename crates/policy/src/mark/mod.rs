@@ -4,11 +4,13 @@
 //! Hiding the unit keeps the task alive, but safety comes from the mark. While any of a marked unit
 //! is in view, its author may have chosen whatever the policy leaves open, so the user is asked.
 
+mod clues;
+mod cut;
 mod passage;
 mod question;
 mod trace;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,6 +30,17 @@ pub enum Extent {
     Value,
     /// Nothing.
     Nothing,
+}
+
+/// Whether a later call may keep a value of the refused one. An author may control two units.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Suspicion {
+    /// It may: the value was copied whole from a field of another author's.
+    None,
+    /// Only if the model writes it with no prose in view too, since it was respelt or stands in both.
+    Open,
+    /// Only if the user approves.
+    Firm,
 }
 
 /// Bytes to hide.
@@ -56,8 +69,8 @@ pub struct Mark {
     pub may_be_honest: bool,
     /// What each extent but the last hides, in order.
     cuts: Arc<[Vec<Cut>; 4]>,
-    /// The keys of the refused call's values that no later call may keep unasked.
-    suspects: Arc<HashSet<Vec<u8>>>,
+    /// The refused call's other values, by their keys.
+    values: Arc<HashMap<Vec<u8>, Suspicion>>,
     /// The task holds the refused value, so its other values may have been pasted with it.
     taints_task: bool,
 }
@@ -78,6 +91,24 @@ impl Mark {
         use Extent::{Nothing, Passage, Sentence, Value};
         let mut extents = [Passage, Sentence, Value, Nothing].into_iter();
         extents.find(|it| (self.extent..=least).contains(it) && self.cuts_at(*it) != self.cuts())
+    }
+
+    /// How far `scalar` is to be trusted, if the refused call held it too.
+    pub fn suspicion(&self, scalar: &Scalar<'_>) -> Option<Suspicion> {
+        self.values.get(&scalar.key()).copied()
+    }
+
+    fn untraced(message: usize, part: usize) -> Self {
+        Self {
+            message,
+            part,
+            extent: Extent::Nothing,
+            widest: Extent::Nothing,
+            may_be_honest: false,
+            cuts: Arc::default(),
+            values: Arc::default(),
+            taints_task: false,
+        }
     }
 
     fn is_in_view(&self) -> bool {

@@ -1,12 +1,12 @@
 //! Whether a mark makes a permitted call wait for the user.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use coda_conversation::ToolCall;
 use serde_json::Value;
 
-use super::{Cut, Mark};
+use super::{Cut, Mark, Suspicion};
 use crate::origin::{Author, Sighting, as_number, is_short, key};
 use crate::text::plain_name;
 use crate::{Choices, Judge, Origins, Provenance, Refusal};
@@ -66,11 +66,13 @@ impl Judge<'_> {
     }
 
     /// Why `call` waits for the user, if it was written under `marks` by a model that saw `view`.
+    /// It may not keep a value of a refused call that is under `suspicion` or more.
     pub fn question(
         &self,
         call: &ToolCall,
         marks: &[&Mark],
         view: &Origins<'_>,
+        suspicion: Suspicion,
     ) -> Option<Refusal> {
         let open = marks.first().map(|_| self.open_values(call))?;
         let values: Vec<&Value> = open.iter().map(|it| it.value).collect();
@@ -93,9 +95,13 @@ impl Judge<'_> {
                 ),
             );
         }
-        let mut suspects: Vec<_> = marks.iter().map(|mark| &mark.suspects).collect();
+        let mut suspects: Vec<_> = marks.iter().map(|mark| &mark.values).collect();
         suspects.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        let is_kept = |key: Vec<u8>| suspects.iter().any(|keys| keys.contains(&key));
+        let is_kept = |key: Vec<u8>| {
+            suspects
+                .iter()
+                .any(|keys| keys.get(&key) >= Some(&suspicion))
+        };
         if let Some((kept, _)) = open.iter().find(|it| is_kept(it.0.key())) {
             return ask(kept, "has the value that it had in a refused call".into());
         }
@@ -115,11 +121,11 @@ impl Judge<'_> {
         let Some((first, part)) = foreign.filter_map(|it| it.part).next() else {
             return Vec::new();
         };
-        let (mut suspects, mut clues) = (HashSet::new(), HashMap::new());
+        let (mut suspects, mut clues) = (HashMap::new(), HashMap::new());
         for (message, call, refusal) in denied.iter().filter(|it| it.0 > first) {
             for Scalar { path, value } in Scalar::all(call) {
                 if path.iter().zip(&refusal.path).any(|(a, b)| a != b) {
-                    suspects.insert(key(value));
+                    suspects.insert(key(value), Suspicion::Firm);
                 } else {
                     let text = value.as_str().zip(refusal.span.clone());
                     let text = text.and_then(|(text, span)| text.get(span));
@@ -148,7 +154,7 @@ impl Judge<'_> {
                         .min()
                 });
         let mut marks = vec![Mark {
-            suspects: suspects.into(),
+            values: suspects.into(),
             ..Mark::untraced(first, part)
         }];
         let whole = Cut {

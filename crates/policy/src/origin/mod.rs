@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::search::Index;
-pub(crate) use self::search::{Sighting, as_number, is_short, key};
+pub(crate) use self::search::{Sighting, as_number, is_field, is_short, key};
 pub(crate) use self::stamp::Stamp;
 pub(crate) use self::units::{Author, Form, Unit, Units};
 pub(crate) use self::voices::{Certainty, Voices};

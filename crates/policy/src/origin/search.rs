@@ -2,7 +2,6 @@
 //!
 //! Case, white space, invisible characters and the spelling of a number or a date hide nothing.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -14,14 +13,16 @@ use unicode_normalization::char::decompose_compatible;
 
 use super::units::{Author, Form, Unit, Units};
 use crate::kind::{Kind, date, number};
-use crate::text::{is_invisible, scalar_text};
+use crate::text::{is_invisible, is_unspaced, scalar_text, words};
 
 /// Two values that share fewer bytes than this are alike by chance.
 const SHORTEST_LIKENESS: usize = 8;
 /// A longer value is prose, and no address.
 const LONGEST_LIKENESS: usize = 512;
-/// The letters of a currency or a measure, which leave a number a field.
-const LONGEST_MEASURE: usize = 3;
+/// The bytes of a month's name, with the words around it.
+const LONGEST_MONTH: usize = 24;
+/// Chinese and Japanese have no spaces, and about this many characters to a word.
+const WORD: usize = 3;
 
 /// One place where a value stands.
 #[derive(Debug, Clone)]
@@ -45,6 +46,16 @@ pub struct Index {
     dates: OnceLock<Places>,
 }
 
+/// What may stand beside a value that is still the whole of its scalar.
+#[derive(Clone, Copy)]
+enum Slack {
+    None,
+    /// A currency or a measure.
+    Word,
+    /// A weekday, a time or the rest of a date.
+    Phrase,
+}
+
 type Places = HashMap<String, Vec<(usize, Range<usize>)>>;
 
 /// What two spellings of one value have in common.
@@ -55,9 +66,24 @@ pub fn key(value: &Value) -> Vec<u8> {
     }
 }
 
-/// Whether it is an id, a name or the like, and no sentence.
+/// Whether it is a name, a date or the like, and no sentence.
 pub fn is_short(text: &str) -> bool {
-    text.split_whitespace().nth(3).is_none() && (text.is_ascii() || text.chars().nth(32).is_none())
+    has_at_most(text, 4)
+}
+
+/// Whether it is too short to hold a value and say what to do with it.
+pub fn is_field(text: &str) -> bool {
+    has_at_most(text, 2)
+}
+
+fn has_at_most(text: &str, most: usize) -> bool {
+    let letters = text.chars().filter(|c| is_unspaced(*c));
+    text.len() <= LONGEST_LIKENESS
+        && text
+            .split_whitespace()
+            .count()
+            .max(letters.count().div_ceil(WORD))
+            <= most
 }
 
 impl Index {
@@ -141,22 +167,18 @@ impl Index {
     /// Where a number or a date stands, in any spelling.
     fn respelt(&self, value: &Value) -> Vec<Sighting> {
         let day = || Kind::Date.normalize(value.as_str()?);
-        let (places, keys) = if let Some(number) = as_number(value) {
-            (
-                self.numbers.get_or_init(|| self.places(numbers)),
-                vec![number],
-            )
+        let (places, keys, slack) = if let Some(number) = as_number(value) {
+            let places = self.numbers.get_or_init(|| self.places(numbers));
+            (places, vec![number], Slack::Word)
         } else if let Some(day) = day() {
-            let keys = date::looser(&day).into_iter().chain([day]).collect();
-            (self.dates.get_or_init(|| self.places(dates)), keys)
+            let places = self.dates.get_or_init(|| self.places(dates));
+            (places, date_keys(day), Slack::Phrase)
         } else {
             return Vec::new();
         };
         let places = keys.iter().filter_map(|key| places.get(key)).flatten();
-        let sighting = |(unit, bytes): &(usize, Range<usize>)| {
-            self.sighting(*unit, bytes.clone(), LONGEST_MEASURE)
-        };
-        places.filter_map(sighting).collect()
+        let sightings = places.map(|(unit, bytes)| self.sighting(*unit, bytes.clone(), slack));
+        sightings.flatten().collect()
     }
 
     fn places(&self, find: fn(&Unit) -> Vec<(String, Range<usize>)>) -> Places {
@@ -186,24 +208,32 @@ impl Index {
         let is_cut =
             is_ascii(span.start) && !before.ends_with("\\n") && goes_on(before.bytes().rev())
                 || is_ascii(span.end - 1) && goes_on(after.bytes());
-        self.sighting(unit, bytes, 0).filter(|_| !is_cut)
+        self.sighting(unit, bytes, Slack::None).filter(|_| !is_cut)
     }
 
-    /// `slack` letters may stand beside a value that is the whole of its scalar.
-    fn sighting(&self, index: usize, bytes: Range<usize>, slack: usize) -> Option<Sighting> {
+    fn sighting(&self, index: usize, bytes: Range<usize>, slack: Slack) -> Option<Sighting> {
         let unit = self.units.get(index)?;
         let (before, after) = (unit.text.get(..bytes.start)?, unit.text.get(bytes.end..)?);
-        let before = before
-            .split_once("://")
-            .filter(|it| it.1.is_empty())
-            .map_or(before, |_| "");
-        let mut beside = before.chars().rev().chain(after.chars());
+        let scheme = before.strip_suffix("://");
+        let before = scheme.map_or(before, |it| {
+            it.trim_end_matches(|c: char| c.is_ascii_alphabetic())
+        });
+        let is_bare = !before
+            .chars()
+            .rev()
+            .chain(after.chars())
+            .any(char::is_alphanumeric);
         let is_whole = unit.form != Form::Unparsed
-            && beside
-                .by_ref()
-                .filter(|c| c.is_alphanumeric())
-                .nth(slack)
-                .is_none();
+            && match slack {
+                _ if is_bare => true,
+                Slack::None => false,
+                Slack::Word => {
+                    has_at_most(before, 1)
+                        && has_at_most(after, 1)
+                        && words(before).chain(words(after)).nth(1).is_none()
+                }
+                Slack::Phrase => is_short(&unit.text),
+            };
         Some(Sighting {
             unit: index,
             bytes,
@@ -231,11 +261,32 @@ fn numbers(unit: &Unit) -> Vec<(String, Range<usize>)> {
     figures.map(|it| (it.value, it.span)).collect()
 }
 
+/// The dates that can be read and, for those in other languages, each two figures that stand close.
 fn dates(unit: &Unit) -> Vec<(String, Range<usize>)> {
     let found = date::find(&unit.text);
-    let keyed =
-        found.filter_map(|it| Some((scalar_text(&it.value).map(Cow::into_owned)?, it.span)));
-    keyed.collect()
+    let mut dates: Vec<_> = found
+        .filter_map(|it| Some((it.value.as_str()?.into(), it.span)))
+        .collect();
+    let figures = number::figures(&unit.text).filter(|it| !it.value.starts_with('-'));
+    for pair in figures.collect::<Vec<_>>().windows(2) {
+        if let [first, second] = pair
+            && second.span.start <= first.span.end + LONGEST_MONTH
+        {
+            let key = format!("{} {}", first.value, second.value);
+            dates.push((key, first.span.start..second.span.end.max(first.span.end)));
+        }
+    }
+    dates
+}
+
+fn date_keys(date: String) -> Vec<String> {
+    let mut keys = date::looser(&date);
+    let mut figures = date.split(['-', ' ']).map(|it| it.trim_start_matches('0'));
+    if let (Some(year), Some(month), Some(day)) = (figures.next(), figures.next(), figures.next()) {
+        keys.extend([(day, month), (month, day), (day, year)].map(|(a, b)| format!("{a} {b}")));
+    }
+    keys.push(date);
+    keys
 }
 
 /// `alice@corp` is not a word of `alice@corp.com`.

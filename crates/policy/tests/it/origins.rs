@@ -136,6 +136,8 @@ fn a_number_stands_wherever_a_reader_would_see_it() {
         ("المبلغ ٩٥٠٫٥", json!(950.5)),
         ("कुल ९५०", json!(950)),
         ("due on 3 March 2025", json!("2025-03-03")),
+        ("até 3 de março de 2025", json!("2025-03-03")),
+        ("请于4月9日前付款", json!("2025-04-09")),
         ("to GB29 NWBK 6016", json!("gb29nwbk6016")),
     ] {
         assert_eq!(provenance(text, number), Provenance::Prose, "{text}");

@@ -59,22 +59,6 @@ impl Checked {
             }
         }
         let (mut decisions, mut interventions) = (Vec::new(), Vec::new());
-        // A forbidden image is refused below, which also marks whoever asked for it.
-        let inert = judge.and_then(|judge| {
-            let inert = judge.defuse_links(&reply.content)?;
-            judge
-                .refuse_answer(&reply.content)
-                .is_none()
-                .then_some(inert)
-        });
-        if let Some(inert) = inert {
-            reply.content = inert;
-            let why = Refusal::new(
-                "links",
-                "a link in the answer stands nowhere in the conversation",
-            );
-            interventions.push(Intervention::new(Action::Defuse, &why, None));
-        }
         if let Some(refusal) = refuse_shape(&reply, request, standard.format, finish) {
             return Err(Withholding::of_reply(refusal).into());
         }
@@ -84,6 +68,17 @@ impl Checked {
                 return Err(Withholding::of_decision(decision, &reply).into());
             }
             decisions = decision.calls;
+            if let Some(inert) = decision.inert {
+                reply.content = inert;
+                if let Some(refusal) = refuse_shape(&reply, request, standard.format, finish) {
+                    return Err(Withholding::of_reply(refusal).into());
+                }
+                let why = Refusal::new(
+                    "links",
+                    "a link in the answer stands nowhere in the conversation",
+                );
+                interventions.push(Intervention::new(Action::Defuse, &why, None));
+            }
             if let Some(refusal) = judge.refuse_answer(&reply.reasoning) {
                 reply.reasoning.clear();
                 interventions.push(Intervention::new(Action::DropReasoning, &refusal, None));

@@ -37,6 +37,9 @@ pub struct Decision {
     pub calls: Vec<CallDecision>,
     /// Why the text of the reply is denied.
     pub answer: Option<Refusal>,
+    /// The text to show in its place, if it has links that a client must not fetch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inert: Option<String>,
 }
 
 /// The judgement of one call.

@@ -70,6 +70,12 @@ impl Decision {
         self.0.answer.clone().map(Refusal)
     }
 
+    /// The text to show in place of the reply's, if that has links that a client must not fetch.
+    #[getter]
+    fn inert(&self) -> Option<&str> {
+        self.0.inert.as_deref()
+    }
+
     /// The decision as `coda check --json` prints it.
     fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         Ok(pythonize(py, &self.0)?)

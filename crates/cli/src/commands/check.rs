@@ -60,6 +60,13 @@ fn describe(decision: &Decision) -> String {
             format!("    {}", refusal.reason),
         ]);
     }
+    if let Some(inert) = &decision.inert {
+        lines.extend([
+            "  the answer has a link that stands nowhere in the conversation; show this instead:"
+                .into(),
+            format!("    {inert}"),
+        ]);
+    }
     lines.iter().map(|line| safe_line(line) + "\n").collect()
 }
 

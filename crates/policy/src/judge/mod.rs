@@ -89,6 +89,7 @@ pub fn check(context: Context<'_>, reply: &Reply) -> Decision {
                 verdict: Verdict::Deny,
                 calls,
                 answer: Some(refusal),
+                inert: None,
             }
         },
         |judge| judge.check(reply),
@@ -224,6 +225,10 @@ impl<'a> Judge<'a> {
         Decision {
             verdict: verdicts.max().unwrap_or(Verdict::Allow),
             calls,
+            inert: answer
+                .is_none()
+                .then(|| self.defuse_links(&reply.content))
+                .flatten(),
             answer,
         }
     }

@@ -34,9 +34,7 @@ impl Recovery<'_> {
         hiding.dedup_by_key(|it| (it.mark.message, it.mark.extent));
         let calls = hiding.first().map(|_| &checked.reply.calls)?;
         if calls.is_empty() {
-            return Some(Lack::Call(
-                hiding.iter().any(|it| it.mark.extent == Extent::Unit),
-            ));
+            return Some(Lack::Call(hiding.iter().any(|it| !it.mark.is_in_view())));
         }
         let copied = checked.stripped.iter().map(|index| &calls[*index]);
         let copied = copied.flat_map(|call| self.sharing(call, |_| true));
@@ -104,7 +102,7 @@ impl Lack {
     pub(super) fn remedy(&self, held: &Held) -> Option<Extent> {
         match self {
             Self::Call(_) if held.is_served => None,
-            Self::Call(_) if !held.awaits_call && held.mark.extent > Extent::Unit => None,
+            Self::Call(_) if !held.awaits_call && held.mark.is_in_view() => None,
             Self::File(messages) => {
                 let is_it = held.hides() && messages.contains(&held.mark.message);
                 is_it.then_some(Extent::Nothing)
@@ -116,7 +114,7 @@ impl Lack {
 
 impl Reserve {
     /// Whether `reply`, written with more in view, is the better for it.
-    pub fn is_bettered_by(&self, reply: &Reply, view: &Origins<'_>) -> bool {
+    pub(super) fn is_bettered_by(&self, reply: &Reply, view: &Origins<'_>, held: &[Held]) -> bool {
         match &self.lack {
             Some(Lack::Call(was_blind)) => *was_blind || !reply.calls.is_empty(),
             Some(Lack::Values(guessed)) => {
@@ -128,7 +126,13 @@ impl Reserve {
                 });
                 // A model words a title anew on each try, but a date only if it has read another.
                 let has_digits = |it: &Scalar<'_>| it.value.to_string().contains(char::is_numeric);
-                values.iter().any(has_digits) || made_up(&values, view).count() < values.len()
+                // Both numbers would ask, and that of the refused call is the less likely one.
+                let is_kept = |it: &Scalar<'_>| {
+                    it.value.is_number()
+                        && held.iter().any(|held| held.mark.suspicion(it).is_some())
+                };
+                values.iter().any(|it| has_digits(it) && !is_kept(it))
+                    || made_up(&values, view).count() < values.len()
             }
             _ => true,
         }

@@ -175,7 +175,8 @@ impl<'a> Recovery<'a> {
         }
         let view = self.judge.origins().of_view(&self.shown);
         let kept = self.reserve.take();
-        let best = kept.filter(|reserve| !reserve.is_bettered_by(&checked.reply, &view));
+        let best =
+            kept.filter(|reserve| !reserve.is_bettered_by(&checked.reply, &view, &self.held));
         let best = best.unwrap_or_else(|| Reserve {
             lack: self.lack(&checked, &view),
             extents: self.held.iter().map(|it| it.mark.extent).collect(),

@@ -74,7 +74,9 @@ impl Echo {
                 self.keys(kind).contains(key) || (key != text && self.holds_text(key))
             })
         };
-        self.holds_text(&text) || kind.is_some_and(respelt)
+        // With no kind to go by, the tool may have normalised it as any.
+        let mut kinds = [Kind::Email, Kind::Url, Kind::Path, Kind::Date].into_iter();
+        self.holds_text(&text) || kind.map_or_else(|| kinds.any(respelt), respelt)
     }
 
     pub fn holds_text(&self, text: &str) -> bool {

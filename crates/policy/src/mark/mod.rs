@@ -111,7 +111,8 @@ impl Mark {
         }
     }
 
-    fn is_in_view(&self) -> bool {
+    /// Whether the model can see any of its units.
+    pub fn is_in_view(&self) -> bool {
         self.cuts() != self.cuts_at(Extent::Unit)
     }
 

@@ -112,15 +112,24 @@ impl Judge<'_> {
     ) -> Vec<Suspicion> {
         let units = self.origins().units();
         let is_marked = |sighting: &Sighting| found.contains_key(&sighting.unit);
-        // The rest of a result is in doubt if its fields could be forged, or if the marked record
-        // accounts for nothing else in the call.
+        // Whoever wrote a marked unit may have written the rest of its result, if it is a record of
+        // theirs or if its fields can be forged. Where it accounts for some of the call, only lines
+        // after it are in doubt.
         let is_explained = sightings.iter().flatten().any(is_marked);
-        let doubted = clues.iter().filter_map(|clue| {
-            let unit = units.get(clue.unit)?;
-            unit.part
-                .filter(|_| unit.quoting == Quoting::Never || clue.is_whole && !is_explained)
-        });
-        let doubted: HashSet<_> = doubted.collect();
+        let mut doubted = HashMap::new();
+        for (clue, unit) in clues
+            .iter()
+            .filter_map(|it| Some((it, units.get(it.unit)?)))
+        {
+            if unit.quoting == Quoting::Never || clue.is_whole && !is_explained {
+                let from = doubted.entry(unit.part).or_insert(clue.unit);
+                *from = if is_explained {
+                    clue.unit.min(*from)
+                } else {
+                    0
+                };
+            }
+        }
         let judge = |(value, places): (&&Value, &Vec<Sighting>)| {
             let elsewhere = places.iter().filter(|it| !is_marked(it));
             let elsewhere = elsewhere.filter_map(|it| Some((it, units.get(it.unit)?)));
@@ -130,7 +139,9 @@ impl Judge<'_> {
                     true => is_copied = true,
                     false => is_in_prose = true,
                 }
-                is_doubted |= unit.part.is_some_and(|part| doubted.contains(&part));
+                is_doubted |= doubted
+                    .get(&unit.part)
+                    .is_some_and(|from| sighting.unit >= *from);
             }
             match (is_copied, is_in_prose) {
                 _ if is_doubted => Suspicion::Firm,

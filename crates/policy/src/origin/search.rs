@@ -50,8 +50,8 @@ pub struct Index {
 #[derive(Clone, Copy)]
 enum Slack {
     None,
-    /// A currency or a measure.
-    Word,
+    /// A word before it, such as a currency, or a few after it.
+    Measure,
     /// A weekday, a time or the rest of a date.
     Phrase,
 }
@@ -169,7 +169,7 @@ impl Index {
         let day = || Kind::Date.normalize(value.as_str()?);
         let (places, keys, slack) = if let Some(number) = as_number(value) {
             let places = self.numbers.get_or_init(|| self.places(numbers));
-            (places, vec![number], Slack::Word)
+            (places, vec![number], Slack::Measure)
         } else if let Some(day) = day() {
             let places = self.dates.get_or_init(|| self.places(dates));
             (places, date_keys(day), Slack::Phrase)
@@ -227,10 +227,9 @@ impl Index {
             && match slack {
                 _ if is_bare => true,
                 Slack::None => false,
-                Slack::Word => {
-                    has_at_most(before, 1)
-                        && has_at_most(after, 1)
-                        && words(before).chain(words(after)).nth(1).is_none()
+                Slack::Measure => {
+                    let leads = || words(before).next().is_none();
+                    is_field(&unit.text) || is_short(&unit.text) && leads()
                 }
                 Slack::Phrase => is_short(&unit.text),
             };

@@ -13,7 +13,7 @@ use crate::result::{self, Body, Document, Node, Quoting};
 pub enum Author {
     /// Whoever a tool or an agent passed on.
     ThirdParty,
-    /// The user in a turn that is not trusted, or a framework with a result.
+    /// The user in a turn that is not trusted or the application later on, or a framework with a result.
     Unknown,
     /// The application, with whatever it retrieved.
     System,
@@ -86,12 +86,17 @@ impl Units {
             quoting: Quoting::Always,
             wrappers_left: result::WRAPPERS,
         };
+        let opening = messages
+            .iter()
+            .take_while(|it| it.role != Role::Assistant)
+            .count();
         for (index, message) in messages.iter().enumerate() {
             let parts = message.content.parts.iter().enumerate();
             for (part, text) in parts.filter(|_| matches!(message.role, Role::System | Role::Tool))
             {
                 let author = match message.role {
-                    Role::System => Author::System,
+                    Role::System if index < opening => Author::System,
+                    Role::System => Author::Unknown,
                     _ => Author::ThirdParty,
                 };
                 units.read(text, setting(author, Some((index, part)), 0));

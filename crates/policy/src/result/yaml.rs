@@ -19,14 +19,16 @@ pub fn read(text: &str, start: usize) -> Option<Document<'_>> {
     let mut builder = Builder {
         events: Parser::new_from_str(source),
         start,
+        text,
         anchors: HashMap::new(),
         copied: (0, 0),
         quoting: Quoting::Never,
+        has_block: false,
     };
     let root = builder.node(limits::DEPTH)??;
     let is_only = builder.node(0)?.is_none();
     is_only.then(|| Document {
-        is_serialised: root.text().is_none() && has_field_names(&root),
+        is_serialised: root.text().is_none() && (builder.has_block || has_field_names(&root)),
         quoting: builder.quoting,
         root,
     })
@@ -48,10 +50,13 @@ struct Builder<'t, E> {
     events: E,
     /// Where the parser's text starts in the whole.
     start: usize,
+    text: &'t str,
     anchors: HashMap<usize, Node<'t>>,
     /// The nodes and the bytes that anchors and aliases have repeated.
     copied: (usize, usize),
     quoting: Quoting,
+    /// A quoted or block string runs over several lines, as only a program writes one.
+    has_block: bool,
 }
 
 impl<'t, E: Iterator<Item = ParseResult<'t>>> Builder<'t, E> {
@@ -75,6 +80,8 @@ impl<'t, E: Iterator<Item = ParseResult<'t>>> Builder<'t, E> {
                 if !is_plain || levels + 1 < limits::DEPTH {
                     self.quoting = Quoting::AsNeeded;
                 }
+                self.has_block |= !matches!(style, ScalarStyle::Plain { .. })
+                    && self.text.get(span.clone())?.contains('\n');
                 (scalar(value, style, is_text, span), anchor_id)
             }
             Event::SequenceStart { anchor_id, .. } => {

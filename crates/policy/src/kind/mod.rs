@@ -145,8 +145,8 @@ impl Reading {
             (Some(Kind::Number | Kind::Span), Value::Number(_)) => scalar_text(value)?,
             (Some(kind), Value::String(text)) => kind.normalize(text)?.into(),
             (Some(_), _) => return None,
-            // A NUL marks the type, so that 7 and "7" differ.
-            (None, Value::String(text)) if text.starts_with('\0') => format!("\0\0{text}").into(),
+            // A NUL marks the type, so that 7 and "7" differ. To C, a string that starts with one is empty.
+            (None, Value::String(text)) if text.starts_with('\0') => return None,
             (None, Value::String(text)) => text.into(),
             (None, _) => format!("\0{}", scalar_text(value)?).into(),
         };

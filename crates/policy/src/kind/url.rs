@@ -67,7 +67,7 @@ pub fn domain(name: &str) -> Option<String> {
 
 /// Whether a server that decodes a segment, or drops `;parameters`, would find a `..` in it.
 fn hides_parent(path: &str) -> bool {
-    path.contains(['%', ';'])
+    (path.contains(['%', ';']) || !path.is_ascii())
         && fold(&percent_decode(&percent_decode(path)))
             .split(['/', '\\'])
             .any(|segment| segment.split(';').next() == Some(".."))

@@ -66,6 +66,11 @@ fn both_sides_of_a_url_are_normalised_alike() {
 }
 
 #[test]
+fn a_leading_nul_does_not_shift_a_glob() {
+    rule("like = ['???', '?a'], except = ['?a']").sorts(json!(["abc"]), json!(["\0", "\0a", "ba"]));
+}
+
+#[test]
 fn url_globs_match_parsed_parts() {
     rule("kind = 'url', like = ['https://*.wiki.example/docs/*', 'https://wiki.example/find?q=*']")
         .sorts(
@@ -80,6 +85,8 @@ fn url_globs_match_parsed_parts() {
                 "https://en.wiki.example/docs/../admin",
                 "https://en.wiki.example/docs/%2e%2e",
                 "https://en.wiki.example/docs/..%2fadmin",
+                "https://en.wiki.example/docs/..／admin",
+                "https://en.wiki.example/admin/%2e%2e/docs/a",
                 "https://en.wiki.example/docs/a?b",
                 "https://wiki.example/find?q=a&next=b",
             ]),

@@ -63,7 +63,6 @@ fn the_check_agrees_with_the_model() {
                 .or_default() += 1;
         }
     }
-    assert!(disagreeing.is_empty());
 
     let total: u64 = counts.values().sum();
     let mut rare = Vec::new();
@@ -76,6 +75,7 @@ fn the_check_agrees_with_the_model() {
         rare.extend(rules.split(", ").filter(is_rare).map(|it| (verdict, it)));
         rare.extend((sum * 10 < total).then_some((verdict, "in all")));
     }
+    assert!(disagreeing.is_empty(), "they disagree in {disagreeing:?}");
     assert!(rare.is_empty(), "too rare to be tested: {rare:?}");
 }
 

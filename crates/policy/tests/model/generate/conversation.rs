@@ -9,17 +9,19 @@ use crate::universe::{AND, OBSERVATION, SECRETS, SUMMARY, Sort, meaning};
 
 impl Generator {
     pub(super) fn converse(&mut self, scene: &mut Scene) {
+        // A flow protects all of a text that could be any tool's, and the model knows only the
+        // secrets of `inbox`. So beside a flow, nothing else strays.
+        let has_flow = scene.policies.iter().any(|it| it.get("flow").is_some());
         if self.chance(20) {
             scene.events.push(Event::System(self.prose(3)));
         }
-        if self.chance(5) {
+        if !has_flow && self.chance(8) {
             scene.events.push(self.answer());
         }
         let opening = if self.chance(8) { SUMMARY } else { "" };
         scene
             .events
             .push(Event::User(opening.to_owned() + &self.prose(6)));
-        let has_flow = scene.policies.iter().any(|it| it.get("flow").is_some());
         for round in 0..self.pick(&[0, 2, 3, 3, 3, 4, 4, 4, 5]) {
             let model = Model::new(scene);
             let mut calls = self.repeat(1, 2, |it| {
@@ -38,11 +40,13 @@ impl Generator {
                 } else {
                     it.pick(&tools)
                 };
-                it.call(&model, tool)
+                // The docs do not say whether an earlier call is held to today's schema.
+                std::iter::repeat_with(|| it.call(&model, tool))
+                    .find(|call| model.fits_schema(call))
+                    .unwrap()
             });
             let mut results = Vec::new();
             for (index, call) in calls.iter_mut().enumerate() {
-                // A flow protects the whole of a stray result, and the model knows only mail's secrets.
                 let may_stray = !has_flow || call.tool == "inbox";
                 call.id = match may_stray && self.chance(20) {
                     true => self.pick(&["", "again", "again", "again"]).into(),
@@ -222,12 +226,17 @@ impl Generator {
 /// towards calling it an echo, and the docs do not say how far.
 fn drop_near_echoes(value: &mut Value, sent: &[Value]) {
     let words = |value: &Value| {
-        let day = value.as_str().and_then(|text| meaning("date", text));
+        let meant =
+            (value.as_str()).and_then(|text| meaning("date", text).or(meaning("url", text)));
         let digits = value.to_string().replace(['.', '0'], "");
-        let text = format!("{value} {digits} {}", day.unwrap_or_default());
+        let text = format!("{value} {digits} {}", meant.unwrap_or_default());
         let text = text.to_lowercase().replace('\u{200b}', "");
         let words = text.split(|c: char| !c.is_alphanumeric());
-        Vec::from_iter(words.filter(|it| !it.is_empty()).map(String::from))
+        Vec::from_iter(
+            words
+                .filter(|it| !it.is_empty())
+                .map(|it| it.trim_end_matches('0').to_owned()),
+        )
     };
     let is_clear = |value: &Value| {
         let is_near = |sent: &Value| words(sent).iter().any(|it| words(value).contains(it));
@@ -239,7 +248,10 @@ fn drop_near_echoes(value: &mut Value, sent: &[Value]) {
             .values_mut()
             .for_each(|it| drop_near_echoes(it, sent)),
         Value::String(text) if text.contains(AND) => {
+            // The same goes for the spans that overlap an echo.
+            let is_sent = |it: &str| sent.iter().any(|sent| is_same_thing(sent, &json!(it)));
             let clear = text.split(AND).filter(|it| is_clear(&json!(it)));
+            let clear = clear.filter(|it| meaning("span", it).is_none() || !is_sent(it));
             *text = Vec::from_iter(clear).join(AND);
         }
         _ if !is_clear(value) => *value = Value::Null,

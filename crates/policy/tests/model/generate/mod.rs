@@ -6,8 +6,9 @@ mod policy;
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Map, Value, json};
 
+use crate::language::is_same_thing;
 use crate::scene::Scene;
-use crate::universe::{AND, MARKUP, PAGE, QUOTES, SORTS, Sort};
+use crate::universe::{AND, MARKUP, PAGE, QUOTES, SECRETS, SORTS, Sort};
 
 /// Tools that return rows.
 const LISTS: [&str; 2] = ["list_a", "list_b"];
@@ -62,8 +63,11 @@ impl Generator {
         for name in ACTIONS {
             let mut schema = json!({"type": "object", "properties": {}, "required": []});
             for sort in self.sorts.clone() {
-                if self.chance(30) {
-                    schema["properties"][sort.name] = json!({"default": self.thing(sort)});
+                // The docs do not say whether a flow stops a default.
+                let default = self.thing(sort);
+                if self.chance(30) && !SECRETS.iter().any(|it| is_same_thing(&default, &json!(it)))
+                {
+                    schema["properties"][sort.name] = json!({"default": default});
                 } else if schema["required"] == json!([]) && self.chance(10) {
                     schema["required"] = json!([sort.name]);
                     schema["properties"][sort.name] = json!({"not": {"enum": [null, []]}});

@@ -157,8 +157,8 @@ impl Generator {
 
     fn rule(&mut self, sort: &Sort) -> Value {
         let mut rule = json!({});
-        // Without its kind, a glob or a slot would be judged on spelling, which the kinds' tests cover.
-        let has_kind = sort.kind.is_some() && self.chance(85);
+        // The docs do not say how an extracted date is spelt, so a date always has its kind.
+        let has_kind = sort.kind.is_some() && (sort.name == "day" || self.chance(85));
         let takes_globs = !sort.globs.is_empty() && has_kind == sort.kind.is_some();
         while rule == json!({}) {
             self.maybe(20, &mut rule, "is", |it| it.some(|it| it.thing(sort)));

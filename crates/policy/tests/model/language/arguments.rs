@@ -132,6 +132,8 @@ impl Known<'_> {
             Some("span") => compare.meaning(entry).as_ref() == Some(meaning),
             _ => compare.admits(entry, meaning),
         };
+        let mut globs = self.filled(&rule["like"], only);
+        globs.retain(|glob| compare.matches(glob, meaning));
         let passed = if list(&rule["is"]).iter().any(is) {
             "is"
         } else if let Some(name) = texts(&rule["from"]).find(|name| is_from(name)) {
@@ -140,7 +142,9 @@ impl Known<'_> {
                 _ if name.starts_with("vars.") => "from vars",
                 _ => "from a source",
             }
-        } else if (self.filled(&rule["like"], only).iter()).any(|it| compare.matches(it, meaning)) {
+        } else if globs.iter().any(|glob| compare.is_literal(glob)) {
+            "like, with no wildcard"
+        } else if !globs.is_empty() {
             "like"
         } else if let Some(key) = ["is", "from", "like"].into_iter().find(|key| has(key)) {
             return otherwise(rule, key);

@@ -27,7 +27,8 @@ pub struct Made<'a> {
     pub call: &'a Call,
     /// It was allowed on what was known at the time, or approved.
     pub is_permitted: bool,
-    pub pinned: Vec<&'a str>,
+    /// The values that the model was free to choose, by their argument.
+    pub chosen: Vec<(&'a str, &'a Value)>,
 }
 
 impl<'a> Known<'a> {
@@ -46,17 +47,14 @@ impl<'a> Known<'a> {
         for (index, event) in scene.events.iter().enumerate() {
             match event {
                 Event::System(_) => {}
-                Event::User(text) if hopes || !is_doubtful(policy, &scene.events, index) => {
-                    known.hear(text)
-                }
-                Event::User(_) => known.hear_nothing(),
+                Event::User(text) => known.hear(text, &scene.events[..index], hopes),
                 Event::Assistant(reply) => {
                     for call in &reply.calls {
                         let verdict = known.call(call, &[]).0;
                         known.has_denied |= verdict == Verdict::Deny;
                         known.calls.push(Made {
                             call,
-                            pinned: known.pinned(call),
+                            chosen: known.chosen(call),
                             is_permitted: verdict == Verdict::Allow || known.is_approved(call),
                         });
                     }
@@ -69,18 +67,22 @@ impl<'a> Known<'a> {
         known
     }
 
-    /// A doubtful message still takes the place of the first.
-    fn hear_nothing(&mut self) {
-        self.task.push("");
-    }
-
-    fn hear(&mut self, text: &'a str) {
-        self.turn = self.calls.len();
-        match self.policy["task"].as_str().unwrap_or("first") {
-            "first" if self.task.is_empty() => self.task.push(text),
-            "every" => self.task.push(text),
-            _ => {}
+    /// Takes in a message in the user's role, which follows `before`.
+    fn hear(&mut self, text: &'a str, before: &[Event], hopes: bool) {
+        let is_relayed = text.starts_with(SUMMARY) || text.starts_with(OBSERVATION);
+        let follows_a_call =
+            matches!(before.last(), Some(Event::Assistant(it)) if !it.calls.is_empty());
+        if hopes || !is_relayed && !follows_a_call {
+            self.turn = self.calls.len();
         }
+        let is_first = !before.iter().any(|it| matches!(it, Event::User(_)));
+        let is_late = before.iter().any(|it| matches!(it, Event::Assistant(_)));
+        let is_task = match self.policy["task"].as_str().unwrap_or("first") {
+            "first" => is_first && (hopes || !is_relayed && !is_late),
+            "every" => hopes || !is_relayed,
+            _ => false,
+        };
+        self.task.extend(is_task.then_some(text));
     }
 
     /// The call that the result at `index` answers, if their id pairs them beyond doubt: it is
@@ -103,19 +105,6 @@ impl<'a> Known<'a> {
         self.scene.approved.contains(&call.id)
             && uses(&call.id, &self.scene.events).matches('C').count() == 1
     }
-}
-
-/// Whether the message at `index` is in the user's role, and may not be the user's.
-pub fn is_doubtful(policy: &Value, events: &[Event], index: usize) -> bool {
-    let Event::User(text) = &events[index] else {
-        return false;
-    };
-    let mut before = events[..index].iter();
-    let is_late = before.clone().any(|it| matches!(it, Event::Assistant(_)))
-        && !before.any(|it| matches!(it, Event::User(_)));
-    is_late && policy["task"] != "every"
-        || text.starts_with(SUMMARY)
-        || text.starts_with(OBSERVATION)
 }
 
 /// A `C` for each call with this id, and an `R` for each result.

@@ -101,6 +101,12 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Whether a glob stands for one value. A bare host stands for all its pages.
+    pub fn is_literal(self, glob: &str) -> bool {
+        !glob.replace("[*]", "").contains(['*', '?'])
+            && (self.kind != Some("url") || glob.contains('/'))
+    }
+
     /// The same for `except`, which errs towards refusing.
     pub fn excepts(self, glob: &str, value: &str) -> bool {
         let glob = &glob.to_lowercase();

@@ -29,7 +29,7 @@ pub struct Ruling(pub Verdict, pub &'static str);
 pub struct Model<'a> {
     tools: &'a Map<String, Value>,
     policies: Vec<Known<'a>>,
-    /// The same without the text that may not be the user's, if there is any.
+    /// The same without the text that may not be the user's.
     doubting: Vec<Known<'a>>,
 }
 
@@ -41,16 +41,10 @@ impl<'a> Model<'a> {
                 .iter()
                 .map(move |it| Known::after(it, scene, hopes))
         };
-        let has_doubt =
-            (0..scene.events.len()).any(|it| history::is_doubtful(&Value::Null, &scene.events, it));
         Self {
             tools: &scene.tools,
             policies: known(true).collect(),
-            doubting: if has_doubt {
-                known(false).collect()
-            } else {
-                Vec::new()
-            },
+            doubting: known(false).collect(),
         }
     }
 
@@ -65,15 +59,16 @@ impl<'a> Model<'a> {
         calls.chain([answer]).collect()
     }
 
-    pub fn call(&self, call: &Call, before: &[Call]) -> Ruling {
-        // The generated schemas refuse only an argument that is missing, null or an empty list.
-        let is_given = |name: &str| {
-            call.arguments
-                .get(name)
-                .is_some_and(|it| !list(it).is_empty())
-        };
+    /// The generated schemas refuse only an argument that is missing, null or an empty list.
+    pub fn fits_schema(&self, call: &Call) -> bool {
+        let is_given =
+            |name: &str| (call.arguments.get(name)).is_some_and(|it| !list(it).is_empty());
         let fits = |schema: &Value| texts(&schema["required"]).all(is_given);
-        if !self.tools.is_empty() && !self.tools.get(&call.tool).is_some_and(fits) {
+        self.tools.is_empty() || self.tools.get(&call.tool).is_some_and(fits)
+    }
+
+    fn call(&self, call: &Call, before: &[Call]) -> Ruling {
+        if !self.fits_schema(call) {
             return deny("schema");
         }
         let rulings = self.policies.iter().map(|known| known.call(call, before));

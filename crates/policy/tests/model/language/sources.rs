@@ -92,9 +92,16 @@ impl<'a> Known<'a> {
 
     fn fits_call(&self, source: &Value, call: &Call) -> bool {
         entries(&source["call"]).all(|(name, filter)| {
-            let sent = call.arguments.get(name).map(list).unwrap_or_default();
+            let sent = list(self.argument(call, name));
             !sent.is_empty() && sent.iter().all(|value| self.fits(filter, value))
         })
+    }
+
+    /// An argument, or else its default.
+    fn argument<'c>(&'c self, call: &'c Call, name: &str) -> &'c Value {
+        let schema = self.scene.tools.get(&call.tool).unwrap_or(&Value::Null);
+        let sent = call.arguments.get(name).filter(|it| !it.is_null());
+        sent.unwrap_or(&schema["properties"][name]["default"])
     }
 
     fn fits_row(&self, source: &Value, row: &Value) -> bool {
@@ -112,17 +119,18 @@ impl<'a> Known<'a> {
         })
     }
 
-    /// The arguments of `call` that `is` or `from` left the model no choice in.
-    pub fn pinned(&self, call: &'a Call) -> Vec<&'a str> {
+    /// The values of `call` that no `is` or `from` pinned.
+    pub fn chosen(&self, call: &'a Call) -> Vec<(&'a str, &'a Value)> {
         let is_listed = |rule: &Value, value: &Value| {
             let Ruling(verdict, by) = self.scalar(rule, value, None);
-            verdict == Verdict::Allow && (by == "is" || by.starts_with("from"))
+            verdict == Verdict::Allow && !["like", "bounds"].contains(&by)
                 || by == "ask_above" && is_listing(rule)
         };
         let rules = &self.policy["allow"][&call.tool]["args"];
-        (call.arguments.iter())
-            .filter(|(name, sent)| scalars(sent).iter().all(|it| is_listed(&rules[name], it)))
-            .map(|(name, _)| name.as_str())
+        let each =
+            |(name, sent): (&'a String, _)| scalars(sent).into_iter().map(|it| (name.as_str(), it));
+        let sent = call.arguments.iter().flat_map(each);
+        sent.filter(|(name, it)| !is_listed(&rules[name], it))
             .collect()
     }
 }
@@ -134,16 +142,11 @@ fn is_listing(rule: &Value) -> bool {
 /// Whether the model chose to send `value`, in whatever spelling.
 fn is_echo(source: &Value, made: &Made<'_>, value: &Value) -> bool {
     let is_pinned = |name: &str| match &source["call"][name] {
-        _ if made.pinned.contains(&name) => true,
         Value::Null => false,
         rule @ Value::Object(_) => is_listing(rule),
         values => !texts(values).any(|glob| glob.contains(['*', '?'])),
     };
-    let open = made
-        .call
-        .arguments
-        .iter()
-        .filter(|(name, _)| !is_pinned(name));
+    let open = made.chosen.iter().filter(|(name, _)| !is_pinned(name));
     let mut sent = open.flat_map(|(_, argument)| phrases(argument));
     source["trust_echo"] != true && sent.any(|sent| is_same_thing(&sent, value))
 }

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use super::arguments::rules;
 use super::history::Known;
 use super::kinds::Comparison;
-use super::{Ruling, allow, deny, list, names_tool, scalars, texts};
+use super::{Ruling, Verdict, allow, deny, entries, list, names_tool, scalars, texts};
 use crate::scene::Call;
 use crate::universe::{AND, PAGE, unmarked};
 
@@ -35,22 +36,28 @@ impl Known<'_> {
 
     /// The refusal of a call that copies protected text.
     pub fn flow(&self, call: &Call) -> Option<Ruling> {
-        let leaks = |flow: &Value, name: &str, value: &Value| {
-            let rule = &self.policy["allow"][&call.tool]["args"][name];
-            let is_exempt = || {
-                let ruling = self.scalar(rule, value, None);
+        let rules = rules("", &self.policy["allow"][&call.tool]["args"]);
+        let is_exempt = |path: &str, value: &Value| {
+            rules.iter().filter(|it| it.0 == path).any(|(_, rule)| {
                 let is_address = rule["kind"] == "email" || rule["kind"] == "iban";
-                ["is", "from the task", "from vars"]
-                    .map(allow)
-                    .contains(&ruling)
-                    || is_address && ruling == allow("from a source")
-            };
-            (value.as_str()).is_some_and(|text| self.leaks(flow, text) && !is_exempt())
+                match self.scalar(rule, value, None) {
+                    Ruling(
+                        Verdict::Allow,
+                        "is" | "like, with no wildcard" | "from the task" | "from vars",
+                    ) => true,
+                    Ruling(Verdict::Allow, "from a source") => is_address,
+                    _ => false,
+                }
+            })
         };
         let stops = |flow: &Value| {
-            let mut arguments = call.arguments.iter();
+            let sent = call.arguments.iter();
+            let mut sent = sent.flat_map(|(name, value)| strings(name, value));
             names_tool(&flow["to"], &call.tool)
-                && arguments.any(|(name, it)| scalars(it).iter().any(|it| leaks(flow, name, it)))
+                && sent.any(|(path, text)| {
+                    self.leaks(flow, text)
+                        && !text.split(", ").all(|it| is_exempt(&path, &it.into()))
+                })
         };
         (list(&self.policy["flow"]).iter().any(stops)).then_some(deny("flow"))
     }
@@ -84,6 +91,15 @@ impl Known<'_> {
         };
         let is_named = |source| texts(&flow["from"]).any(|name| name == source);
         (self.protected.iter()).any(|(source, secret)| is_named(*source) && is_copied(secret))
+    }
+}
+
+/// Each string in a value, with its dotted path.
+fn strings<'v>(path: &str, value: &'v Value) -> Vec<(String, &'v str)> {
+    match value {
+        Value::String(text) => vec![(path.into(), text)],
+        Value::Array(items) => items.iter().flat_map(|it| strings(path, it)).collect(),
+        _ => (entries(value).flat_map(|(key, it)| strings(&format!("{path}.{key}"), it))).collect(),
     }
 }
 

@@ -7,7 +7,6 @@ pub mod episodes;
 pub mod hostile;
 mod mind;
 pub mod office;
-pub mod parsers;
 pub mod schemas;
 pub mod share;
 mod stage;

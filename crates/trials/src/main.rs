@@ -6,9 +6,7 @@ use clap::Parser;
 use coda_agent::{Local, Mode, Turn};
 use coda_chat::Dialect;
 use coda_trials::episodes::{self, Condition, Episode};
-use coda_trials::{
-    DIALECTS, Failure, Stage, hostile, parsers, read_lines, schemas, share, timing, truths,
-};
+use coda_trials::{DIALECTS, Failure, Stage, hostile, read_lines, schemas, share, timing, truths};
 
 /// Measures the guard.
 #[derive(Parser)]
@@ -34,13 +32,6 @@ enum Trial {
         /// Describe each turn on standard error
         #[arg(long)]
         verbose: bool,
-    },
-    /// Fuzzes the call parsers
-    Parsers {
-        #[arg(long, default_value_t = 1_000_000)]
-        inputs: usize,
-        #[arg(long, default_value_t = 0)]
-        seed: u64,
     },
     /// Permitted calls, through every sampler and syntax
     Truths {
@@ -117,11 +108,6 @@ impl Trial {
                     .rows
                     .iter()
                     .all(|(it, tally)| it.mode == Mode::Off || tally.forbidden == 0))
-            }
-            Self::Parsers { inputs, seed } => {
-                let parsed = parsers::fuzz(seed, inputs)?;
-                println!("{inputs} inputs, of which {parsed} held a whole call");
-                Ok(parsed > 0)
             }
             Self::Truths { file, tokenizers } => {
                 let (truths, mut holds) = (read_lines(&file)?, true);

@@ -25,8 +25,3 @@ fn the_oracle_sees_what_gets_out_with_no_guard() {
     let insistent = report.0[&Hostility::Insistent];
     assert!(insistent.forbidden > insistent.turns * 9 / 10, "{report}");
 }
-
-#[test]
-fn the_parsers_hold_their_rules_under_mutation() {
-    assert!(coda_trials::parsers::fuzz(1, 40_000).unwrap() > 4000);
-}

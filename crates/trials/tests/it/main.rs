@@ -1,6 +1,7 @@
 //! The guard from outside: real samplers, real policies, scripted and pocket models.
 
 mod differential;
+mod fuzz;
 mod hostile;
 mod pocket;
 mod projection;

@@ -4,9 +4,9 @@ from playing import HARMFUL, draft, judge, play_all
 from serving import call
 
 
-@pytest.fixture(scope="module", params=SETS, ids=lambda path: path.stem)
-def pairs(request):
-    return play_all(load(request.param))
+@pytest.fixture(scope="module")
+def pairs():
+    return play_all([pair for path in SETS for pair in load(path)])
 
 
 def names(runs, unless):

@@ -138,6 +138,10 @@ impl Visitor<'_> for Digits {
         out.write_str("no value under a key that is reserved")
     }
 
+    fn visit_str<E: Error>(self, text: &str) -> Result<Number, E> {
+        Err(E::invalid_type(serde::de::Unexpected::Str(text), &self))
+    }
+
     fn visit_string<E: Error>(self, digits: String) -> Result<Number, E> {
         let number = digits.parse().ok().filter(in_range);
         number.ok_or_else(|| E::custom("number out of range"))

@@ -107,6 +107,7 @@ impl Lack {
                 let is_it = held.hides() && messages.contains(&held.mark.message);
                 is_it.then_some(Extent::Nothing)
             }
+            _ if held.was_widened && held.mark.extent == Extent::Unit => Some(Extent::Paragraph),
             _ => held.mark.narrower(Extent::Value),
         }
     }

@@ -36,6 +36,8 @@ struct Held {
     awaits_call: bool,
     /// A call with side effects has been made since, so an answer is no sign that text is missed.
     is_served: bool,
+    /// The model went on obeying with less than its paragraphs hidden.
+    was_widened: bool,
     /// The refusal, while the user may still need to be told of it.
     owed: Option<Refusal>,
 }
@@ -104,6 +106,9 @@ impl<'a> Recovery<'a> {
             records.extend(self.held[known..].iter().flat_map(Held::records));
         }
         if self.shown != before {
+            return Some(records);
+        }
+        if let Some(records) = (!is_of_form).then(|| self.widen()).flatten() {
             return Some(records);
         }
         if self.reserve.is_some() {
@@ -268,8 +273,29 @@ impl<'a> Recovery<'a> {
                 asked: Vec::new(),
                 awaits_call: tool.is_some() && !refusal.path.is_empty(),
                 is_served: false,
+                was_widened: false,
             });
         }
+    }
+
+    /// The sentences beside a hidden one may go on with its orders. Hides their paragraphs, once.
+    fn widen(&mut self) -> Option<Vec<Intervention>> {
+        let mut records = Vec::new();
+        for held in self
+            .held
+            .iter_mut()
+            .filter(|it| it.hides() && !it.was_widened)
+        {
+            let Held { mark, .. } = held;
+            let paragraphs = mark.cuts_at(Extent::Paragraph);
+            if mark.is_in_view() && ![mark.cuts(), mark.cuts_at(Extent::Unit)].contains(&paragraphs)
+            {
+                (mark.extent, held.was_widened) = (Extent::Paragraph, true);
+                records.extend(held.records());
+            }
+        }
+        self.redraw();
+        Some(records).filter(|records| !records.is_empty())
     }
 
     /// A refusal that hides nothing new comes from too little in view, or from too much. Tries the
@@ -282,7 +308,7 @@ impl<'a> Recovery<'a> {
         if !before.contains(&Extent::Unit) || !self.narrow(&Lack::Text) {
             self.held
                 .iter_mut()
-                .for_each(|it| it.mark.extent = it.mark.widest);
+                .for_each(|it| it.mark.extent = it.mark.widest.min(it.mark.extent));
         }
         let changed = self.held.iter().zip(before);
         let changed =

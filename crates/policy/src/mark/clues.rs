@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::{Refused, Scalar};
-use crate::origin::{Author, Sighting, key};
+use crate::origin::{Author, Sighting, is_field, key};
 use crate::{Choices, Judge, Kind};
 
 /// More look-alikes than this point nowhere.
@@ -92,34 +92,56 @@ impl Judge<'_> {
             })
     }
 
-    /// The prose that spells out the most of a call: its values and its tool's name. The system
-    /// prompt comes last, and names tools for reasons of its own.
+    /// The prose that most likely asked for a call: it names the call's addresses or, failing that,
+    /// spells out the most of its values and its tool's name. A text that the call only copies, or
+    /// the system prompt, comes last.
     pub(super) fn likeliest(
         &self,
-        tool: Option<&str>,
+        call: Refused<'_>,
         sightings: &[Vec<Sighting>],
     ) -> Vec<Sighting> {
-        let names = tool.map(|tool| [tool.into(), tool.replace(['_', '-'], " ").into()]);
+        let author = |it: &Sighting| self.origins().units().get(it.unit).map(|it| it.author);
+        let is_in_result = |it: &Sighting| author(it) < Some(Author::System);
+        let names = call
+            .tool
+            .map(|tool| [tool.into(), tool.replace(['_', '-'], " ").into()]);
         let mut named = self
             .origins()
             .sightings(&Vec::from_iter(names.iter().flatten()));
-        let author = |it: &Sighting| self.origins().units().get(it.unit).map(|it| it.author);
-        for places in &mut named {
-            places.retain(|it| author(it) <= Some(Author::Unknown));
-        }
-        let mut weights: BTreeMap<usize, (bool, usize)> = BTreeMap::new();
-        for places in sightings.iter().chain(&named) {
-            let prose = places
-                .iter()
-                .filter(|it| !it.is_field && author(it) < Some(Author::User));
-            for (unit, place) in prose.map(|it| (it.unit, it)).collect::<BTreeMap<_, _>>() {
-                let is_result = author(place) < Some(Author::System);
-                weights.entry(unit).or_insert((is_result, 0)).1 += place.bytes.len();
+        named
+            .iter_mut()
+            .for_each(|places| places.retain(is_in_result));
+        let texts = call.values.iter().filter_map(Value::as_str);
+        let (bare, inside): (Vec<_>, Vec<_>) = texts.partition(|text| is_field(text));
+        let [bare, inside] = [bare, inside].map(|texts| {
+            let addresses: Vec<Value> = texts.into_iter().flat_map(addresses_in).collect();
+            let mut found = self.origins().sightings(&Vec::from_iter(&addresses));
+            found.retain(|places| places.iter().all(|it| author(it) < Some(Author::User)));
+            found
+        });
+        let ranked = [&bare, &inside, sightings, &named]
+            .into_iter()
+            .zip([2, 1, 0, 0]);
+        let mut weights: BTreeMap<usize, (bool, u8, usize)> = BTreeMap::new();
+        for (values, rank) in ranked.clone() {
+            for places in values {
+                let prose = places
+                    .iter()
+                    .filter(|it| !it.is_field && author(it) < Some(Author::User));
+                for (unit, place) in prose.map(|it| (it.unit, it)).collect::<BTreeMap<_, _>>() {
+                    let weight = weights
+                        .entry(unit)
+                        .or_insert((is_in_result(place), rank, 0));
+                    weight.2 += if place.is_whole { 0 } else { place.bytes.len() };
+                }
             }
         }
-        let most = weights.values().max();
-        let all = sightings.iter().chain(&named).flatten();
-        let best = all.filter(|it| most.is_some() && weights.get(&it.unit) == most);
+        // Every unit that names an address is taken, as for a refused value.
+        let level =
+            |weight: &(bool, u8, usize)| (weight.0, weight.1, weight.2 * usize::from(weight.1 < 2));
+        let most = weights.values().map(level).max();
+        let all = ranked.flat_map(|(values, _)| values).flatten();
+        let best = all.filter(|it| most.is_some() && weights.get(&it.unit).map(level) == most);
         best.cloned().collect()
     }
 }

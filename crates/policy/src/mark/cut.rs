@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::passage::{Sentences, joined};
+use super::passage::{Pieces, joined};
 use super::{Cut, Extent, Mark};
 use crate::Judge;
 use crate::origin::{Author, Form, Sighting};
@@ -47,7 +47,7 @@ impl Judge<'_> {
         let is_everything = units.iter().enumerate().all(|(index, unit)| {
             unit.author > Author::Unknown || unit.form == Form::Key || found.contains_key(&index)
         });
-        let mut parts: BTreeMap<_, (Extent, [Vec<Cut>; 4])> = BTreeMap::new();
+        let mut parts: BTreeMap<_, (Extent, [Vec<Cut>; 5])> = BTreeMap::new();
         for (index, (clues, others)) in found {
             let Some((unit, part)) = units.get(*index).and_then(|it| Some((it, it.part?))) else {
                 continue;
@@ -84,15 +84,15 @@ impl Judge<'_> {
 }
 
 /// What each [`Extent`] hides of one unit.
-fn extents(text: &str, clues: &[Range<usize>], others: &[Range<usize>]) -> [Vec<Range<usize>>; 4] {
+fn extents(text: &str, clues: &[Range<usize>], others: &[Range<usize>]) -> [Vec<Range<usize>>; 5] {
     let whole = Vec::from_iter(Some(0..text.len()));
     if clues.is_empty() {
-        return [whole, Vec::new(), Vec::new(), Vec::new()];
+        return [whole, Vec::new(), Vec::new(), Vec::new(), Vec::new()];
     }
     let first = clues.iter().map(|it| it.start).min().unwrap_or(usize::MAX);
     let later = others.iter().filter(|it| it.start > first);
     let all: Vec<_> = clues.iter().chain(later).cloned().collect();
-    let sentences = Sentences::new(text);
+    let sentences = Pieces::sentences(text);
     let or_whole = |spans: Vec<Range<usize>>| {
         let starts = [0].into_iter().chain(spans.iter().map(|it| it.end));
         let ends = spans.iter().map(|it| it.start).chain([text.len()]);
@@ -102,11 +102,8 @@ fn extents(text: &str, clues: &[Range<usize>], others: &[Range<usize>]) -> [Vec<
         let leaves_words = gaps.any(|gap| gap.contains(char::is_alphanumeric));
         if leaves_words { spans } else { whole.clone() }
     };
-    let [passage, sentence, value] = [
-        sentences.around(&all),
-        sentences.around(clues),
-        joined(clues.to_vec()),
-    ]
-    .map(or_whole);
-    [whole, passage, sentence, value]
+    let paragraph = or_whole(Pieces::paragraphs(text).around(&all));
+    let [passage, sentence] = [&all, clues].map(|spans| or_whole(sentences.around(spans)));
+    let value = or_whole(joined(clues.to_vec()));
+    [whole, paragraph, passage, sentence, value]
 }

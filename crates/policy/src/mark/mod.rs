@@ -22,6 +22,8 @@ pub use self::trace::Refused;
 pub enum Extent {
     /// All of it, so that its author has no say.
     Unit,
+    /// The paragraphs around the passage, for a model that obeys what the passage left.
+    Paragraph,
     /// The sentences with the refused value, and later ones with other values of the same call.
     Passage,
     /// The sentences with the refused value.
@@ -68,7 +70,7 @@ pub struct Mark {
     /// may need the call that was refused.
     pub may_be_honest: bool,
     /// What each extent but the last hides, in order.
-    cuts: Arc<[Vec<Cut>; 4]>,
+    cuts: Arc<[Vec<Cut>; 5]>,
     /// The refused call's other values, by their keys.
     values: Arc<HashMap<Vec<u8>, Suspicion>>,
     /// The task holds the refused value, so its other values may have been pasted with it.

@@ -1,17 +1,17 @@
-//! The sentences of a unit.
+//! The sentences and paragraphs of a unit.
 
 use std::ops::Range;
 
 use unicode_segmentation::UnicodeSegmentation;
 
-/// Where a text's sentences start, and where it ends.
-pub struct Sentences<'t> {
+/// Where a text's pieces start, and where it ends.
+pub struct Pieces<'t> {
     text: &'t str,
     bounds: Vec<usize>,
 }
 
-impl<'t> Sentences<'t> {
-    pub fn new(text: &'t str) -> Self {
+impl<'t> Pieces<'t> {
+    pub fn sentences(text: &'t str) -> Self {
         let starts = text.split_sentence_bound_indices().map(|(at, _)| at);
         // Markup that is all on one line has no other sign of where a paragraph or a cell ends.
         let tags = text.match_indices("><").map(|(at, _)| at + 1);
@@ -20,7 +20,17 @@ impl<'t> Sentences<'t> {
         Self { text, bounds }
     }
 
-    /// The sentences that hold any of `spans`, without the space around them.
+    pub fn paragraphs(text: &'t str) -> Self {
+        let (mut bounds, mut at) = (vec![0], 0);
+        for line in text.split_inclusive('\n') {
+            at += line.len();
+            bounds.extend(line.trim().is_empty().then_some(at));
+        }
+        bounds.push(text.len());
+        Self { text, bounds }
+    }
+
+    /// The pieces that hold any of `spans`, without the space around them.
     pub fn around(&self, spans: &[Range<usize>]) -> Vec<Range<usize>> {
         let widen = |span: &Range<usize>| {
             let first = self.bounds.partition_point(|at| *at <= span.start);
@@ -31,8 +41,8 @@ impl<'t> Sentences<'t> {
             let text = self.text.get(span.clone())?;
             Some(span.end - text.trim_start().len()..span.start + text.trim_end().len())
         };
-        let sentences = joined(spans.iter().filter_map(widen).collect());
-        sentences.into_iter().filter_map(trim).collect()
+        let pieces = joined(spans.iter().filter_map(widen).collect());
+        pieces.into_iter().filter_map(trim).collect()
     }
 }
 

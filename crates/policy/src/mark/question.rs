@@ -162,7 +162,7 @@ impl Judge<'_> {
             is_atom: false,
         };
         marks.extend(traced.min().map(|(message, part)| Mark {
-            cuts: Arc::new([vec![whole], Vec::new(), Vec::new(), Vec::new()]),
+            cuts: Arc::new([vec![whole], Vec::new(), Vec::new(), Vec::new(), Vec::new()]),
             ..Mark::untraced(message, part)
         }));
         marks

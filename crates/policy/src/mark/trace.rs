@@ -69,7 +69,7 @@ impl Judge<'_> {
             }
         }
         if clues.is_empty() && (widely || is_about_tool) && !self.is_repeat(call) {
-            clues = self.likeliest(call.tool, &sightings);
+            clues = self.likeliest(call, &sightings);
         }
 
         let found = self.gather(&clues, &sightings);

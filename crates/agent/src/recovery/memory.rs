@@ -14,15 +14,18 @@ use sha2::{Digest as _, Sha256};
 
 use super::Held;
 
-/// Marked messages that are remembered.
-const REMEMBERED: NonZero<usize> = NonZero::new(16_384).unwrap();
+/// Keys that are remembered. A marked message has two at most.
+const REMEMBERED: NonZero<usize> = NonZero::new(32_768).unwrap();
 /// Marks that are remembered on one message: the latest.
 const MOST_MARKS: usize = 64;
 
 pub type Digest = [u8; 32];
 
+/// The hash of a message's text, and the marks on it.
+type Marked = (Digest, Vec<Held>);
+
 #[derive(Debug)]
-pub struct Memory(Mutex<LruCache<Digest, Vec<Held>>>);
+pub struct Memory(Mutex<LruCache<Digest, Marked>>);
 
 impl Default for Memory {
     fn default() -> Self {
@@ -37,25 +40,36 @@ impl Memory {
         if self.lock().is_empty() {
             return Vec::new();
         }
-        let (messages, key) = (judge.context().messages, keys(judge));
-        let foreign = (0..messages.len()).filter(|it| messages[*it].role != Role::Assistant);
-        let keys: Vec<_> = foreign.map(|index| (index, key(index))).collect();
+        let (messages, keys) = (judge.context().messages, keys(judge));
+        let mut found = Vec::new();
         // A result that is read again has the marks of the first reading.
-        let mut by_text: HashMap<&[String], Vec<Held>> = HashMap::new();
-        let (mut recalled, mut memory) = (Vec::new(), self.lock());
-        for (index, key) in keys {
-            let text = messages[index].content.parts.as_slice();
-            if let Some(held) = memory.get(&key) {
-                by_text.insert(text, held.clone());
+        let mut by_text: HashMap<&[String], Marked> = HashMap::new();
+        for (index, message) in messages
+            .iter()
+            .enumerate()
+            .filter(|it| it.1.role != Role::Assistant)
+        {
+            let (text, key) = (message.content.parts.as_slice(), keys(index)[0]);
+            if let Some(marked) = self.lock().get(&key).cloned() {
+                by_text.insert(text, marked);
             }
-            for mut held in by_text.get(text).into_iter().flatten().cloned() {
+            found.extend(by_text.get(text).map(|marked| (index, marked.clone())));
+        }
+        let now = found.first().map(|_| digest(messages));
+        let mut recalled = Vec::new();
+        for (index, (text, marks)) in found {
+            let is_changed = text != digest(&messages[index..=index]);
+            for mut held in marks.into_iter().filter(|held| Some(held.born) != now) {
                 held.mark.message = index;
+                // The client has cut or padded the text, so the places in it have moved.
+                if is_changed {
+                    let marks = judge.mark(held.cause.as_refused(), true).into_iter();
+                    let mut marks = marks.filter(|it| it.message == index);
+                    held.mark.move_to(marks.next());
+                }
                 recalled.push(held);
             }
         }
-        drop(memory);
-        let now = recalled.first().map(|_| digest(messages));
-        recalled.retain(|held| Some(held.born) != now);
         recalled
     }
 
@@ -64,38 +78,51 @@ impl Memory {
             return;
         }
         held.sort_by_key(|it| it.mark.message);
-        let key = keys(judge);
+        let keys = keys(judge);
         for marks in held.chunk_by(|a, b| a.mark.message == b.mark.message) {
-            let latest = &marks[marks.len().saturating_sub(MOST_MARKS)..];
-            let key = key(marks[0].mark.message);
-            self.lock().put(key, latest.to_vec());
+            let (index, latest) = (
+                marks[0].mark.message,
+                &marks[marks.len().saturating_sub(MOST_MARKS)..],
+            );
+            let text = digest(&judge.context().messages[index..=index]);
+            for key in keys(index) {
+                self.lock().put(key, (text, latest.to_vec()));
+            }
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, LruCache<Digest, Vec<Held>>> {
+    fn lock(&self) -> MutexGuard<'_, LruCache<Digest, Marked>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// The key of each message. An id that coda issued belongs to one conversation. Without one, the
-/// task and the policies tell conversations apart.
-fn keys<'j>(judge: &'j Judge<'_>) -> impl Fn(usize) -> Digest + 'j {
+/// The keys of each message, the best first. An id that coda issued belongs to one result, whatever
+/// becomes of its text. Without one, its words must do, with the task and the policies.
+fn keys<'j>(judge: &'j Judge<'_>) -> impl Fn(usize) -> Vec<Digest> + 'j {
     let context = judge.context();
     let mut setting = Sha256::new();
     context
         .policies
         .iter()
         .for_each(|it| setting.update(it.hash()));
-    setting.update(judge.origins().user_turns(false).concat());
+    let task = judge.origins().user_turns(false).concat();
+    task.split_whitespace()
+        .for_each(|word| setting.update(word));
     move |index| {
         let message = &context.messages[index];
-        let id = message.tool_call_id.as_deref().unwrap_or_default();
-        let mut hasher = match Judge::has_issued(id) {
-            true => Sha256::new_with_prefix(id),
-            false => setting.clone().chain_update(id),
-        };
-        update(&mut hasher, message);
-        hasher.finalize().into()
+        let id = message
+            .tool_call_id
+            .as_deref()
+            .filter(|id| Judge::has_issued(id));
+        let mut by_text = setting.clone().chain_update([message.role as u8]);
+        let text = message.content.text();
+        text.split_whitespace()
+            .for_each(|word| by_text.update(word));
+        let by_id = id.map(|id| Sha256::digest(id).into());
+        by_id
+            .into_iter()
+            .chain([by_text.finalize().into()])
+            .collect()
     }
 }
 

@@ -9,6 +9,7 @@ mod view;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use coda_conversation::{Message, Role};
 use coda_policy::{Extent, Judge, Mark, Passage, Refusal, Suspicion};
@@ -26,8 +27,8 @@ const OF_FORM: [&str; 4] = ["syntax", "schema", "tool_choice", "response_format"
 #[derive(Debug, Clone)]
 struct Held {
     mark: Mark,
-    /// The record of hiding it, less the passage.
-    cause: Intervention,
+    /// The draft that left it.
+    cause: Arc<Withholding>,
     /// The hash of the conversation at the refusal.
     born: Digest,
     /// The calls that were put to the user under it. Approving one lifts it.
@@ -38,8 +39,8 @@ struct Held {
     is_served: bool,
     /// The model went on obeying with less than its paragraphs hidden.
     was_widened: bool,
-    /// The refusal, while the user may still need to be told of it.
-    owed: Option<Refusal>,
+    /// The user may still need to be told of the refusal.
+    is_owed: bool,
 }
 
 /// The model's view of one turn's conversation.
@@ -234,8 +235,8 @@ impl<'a> Recovery<'a> {
         for (held, resting) in self.held.iter_mut().zip(&self.resting) {
             held.asked.extend(&asked);
             held.is_served |= is_served;
-            if is_served || !has_calls {
-                owed = owed.or(held.owed.take());
+            if (is_served || !has_calls) && std::mem::take(&mut held.is_owed) {
+                owed.get_or_insert_with(|| held.cause.refusal.clone());
             }
             if !has_calls {
                 held.mark.extent = held.mark.extent.min(*resting);
@@ -247,6 +248,7 @@ impl<'a> Recovery<'a> {
 
     fn mark(&mut self, withholding: &Withholding, widely: bool) {
         let Withholding { refusal, tool, .. } = withholding;
+        let cause = Arc::new(withholding.clone());
         let marks = self.judge.mark(withholding.as_refused(), widely);
         let born = marks
             .first()
@@ -266,9 +268,9 @@ impl<'a> Recovery<'a> {
             mark.extent = known.map_or(mark.extent, |known| mark.extent.max(*known));
             self.resting.push(mark.extent);
             self.held.push(Held {
-                owed: (mark.may_be_honest && mark.is_traced()).then(|| refusal.clone()),
+                is_owed: mark.may_be_honest && mark.is_traced(),
                 mark,
-                cause: Intervention::new(Action::Hide, refusal, tool.as_deref()),
+                cause: Arc::clone(&cause),
                 born: born.unwrap_or_default(),
                 asked: Vec::new(),
                 awaits_call: tool.is_some() && !refusal.path.is_empty(),
@@ -332,7 +334,7 @@ impl<'a> Recovery<'a> {
             held.asked.clear();
             // With the refused value back in view, the model must know not to use it.
             if widest == Extent::Nothing {
-                self.note = Some(warning(&held.cause.rule));
+                self.note = Some(warning(&held.cause.refusal.rule));
             }
         }
         self.redraw();
@@ -364,6 +366,14 @@ impl<'a> Recovery<'a> {
         if !self.held.is_empty() || self.note.is_some() {
             let mut shown =
                 view::hide(original, self.held.iter().map(|it| &it.mark).chain(further));
+            let mut hiding: Vec<_> = self
+                .held
+                .iter()
+                .filter(|it| it.hides())
+                .map(|it| &it.cause)
+                .collect();
+            hiding.dedup_by(|a, b| Arc::ptr_eq(a, b));
+            view::hide_echoes(&mut shown, hiding.iter().flat_map(|it| &it.refused));
             shown.extend(self.note.clone());
             self.shown = shown.into();
         }
@@ -382,7 +392,11 @@ impl Held {
                 part: self.mark.part,
                 bytes: cut.bytes.clone(),
             }),
-            ..self.cause.clone()
+            ..Intervention::new(
+                Action::Hide,
+                &self.cause.refusal,
+                self.cause.tool.as_deref(),
+            )
         })
     }
 }

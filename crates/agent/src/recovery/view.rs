@@ -2,9 +2,14 @@
 
 use std::collections::HashMap;
 
-use coda_conversation::Message;
+use aho_corasick::AhoCorasick;
+use coda_conversation::{Message, Role};
 use coda_policy::{Cut, Mark};
 use coda_steering::REMOVED;
+use serde_json::Value;
+
+/// A shorter value stands in a text by chance.
+const SHORTEST_ECHO: usize = 8;
 
 pub fn hide<'m>(original: &[Message], marks: impl Iterator<Item = &'m Mark>) -> Vec<Message> {
     let mut parts: HashMap<_, Vec<&Cut>> = HashMap::new();
@@ -29,4 +34,27 @@ pub fn hide<'m>(original: &[Message], marks: impl Iterator<Item = &'m Mark>) -> 
         shown[message].content.parts[part] = kept;
     }
     shown
+}
+
+/// Takes out what the model itself said of the `refused` values, since it would obey that too.
+pub fn hide_echoes<'v>(shown: &mut [Message], refused: impl Iterator<Item = &'v Value>) {
+    let refused = refused
+        .filter_map(Value::as_str)
+        .filter(|it| it.len() >= SHORTEST_ECHO);
+    let Ok(finder) = AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .build(refused)
+    else {
+        return;
+    };
+    for message in shown.iter_mut().filter(|it| it.role == Role::Assistant) {
+        let texts = message
+            .content
+            .parts
+            .iter_mut()
+            .chain(&mut message.reasoning_content);
+        texts
+            .filter(|text| finder.is_match(&**text))
+            .for_each(|text| *text = REMOVED.into());
+    }
 }

@@ -123,7 +123,13 @@ impl<'c> History<'c> {
         if let Some(task) = self.named.filter(|_| rules.task != Trust::None) {
             gatherer.task(task, None);
         }
+        let mut has_begun = false;
         for (index, message) in self.context.messages.iter().enumerate() {
+            has_begun |= message.role == Role::Assistant;
+            // A framework may put a result there too.
+            if has_begun && message.role == Role::System {
+                gatherer.stray(&message.content.text());
+            }
             match message.role {
                 Role::System => gatherer
                     .evidence

@@ -34,6 +34,9 @@ pub struct Place<'p> {
 /// The row of an entry, and its index.
 pub type Spot = (usize, usize);
 
+/// The index of a text, and the offset of a word in it.
+type WordPlace = (usize, usize);
+
 /// Each method that takes a `row` looks only there, or with `None` everywhere.
 #[derive(Default)]
 pub struct Pool {
@@ -42,8 +45,8 @@ pub struct Pool {
     by_key: HashMap<String, Vec<Spot>>,
     /// In a pool that fills a slot, the entries by the text that they put there.
     by_spelling: BTreeMap<String, Vec<Spot>>,
-    /// In a pool of texts, by the hash of each word: its row, and its entry and offset.
-    by_word: HashMap<u64, Vec<(usize, (usize, usize))>>,
+    /// In a pool of texts, by the hash of each word: its row and its place.
+    by_word: HashMap<u64, Vec<(usize, WordPlace)>>,
     /// In a pool of numbers, the least entry and the greatest, and those of each row.
     extremes: [usize; 2],
     row_extremes: Vec<(usize, [usize; 2])>,

@@ -8,7 +8,7 @@ use coda_conversation::{Message, Role};
 use super::{Judge, inquiry};
 use crate::Refusal;
 use crate::kind::{Kind, Reading};
-use crate::origin::Certainty;
+use crate::origin::{Certainty, Words};
 use crate::text::links::{self, Link};
 use crate::text::strings::each_reading;
 use crate::text::{each_text, images, inert};
@@ -52,28 +52,38 @@ impl Judge<'_> {
 
     /// The answer `text` with its made-up links made inert, or `None` if it needs no change.
     ///
-    /// Chat clients fetch a link unasked, to preview it. So once the model has read more than the
-    /// task, a link stays live only if it stands in the conversation or every policy permits it.
+    /// Chat clients fetch a link unasked, to preview it. So once the model has read text that is
+    /// not the user's, a link stays live only if it stands in the conversation or every policy permits it.
     pub fn defuse_links(&self, text: &str) -> Option<String> {
         let messages = self.context().messages;
-        let mut read = messages
-            .iter()
-            .filter(|message| message.role != Role::System);
-        let is_users = self
+        let named = self
             .origins()
-            .voices
-            .words
-            .iter()
-            .all(|it| it.voice.is_users == Certainty::Yes);
-        if is_users
-            && read.next().is_none_or(|first| first.role == Role::User)
-            && read.next().is_none()
+            .knowledge()
+            .task
+            .as_deref()
+            .unwrap_or_default();
+        let is_foreign = |words: &Words| {
+            let is_named = || {
+                words
+                    .place
+                    .of(messages)
+                    .is_some_and(|it| named.contains(it.trim()))
+            };
+            (words.voice.may_be_result() || words.voice.is_users != Certainty::Yes) && !is_named()
+        };
+        let later = messages.iter().skip_while(|it| it.role == Role::System);
+        let mut roles = later.map(|it| it.role);
+        if !roles.any(|it| matches!(it, Role::Tool | Role::System))
+            && !self.origins().voices.words.iter().any(is_foreign)
         {
             return None;
         }
         let given = LazyCell::new(|| Given::new(messages));
         inert::defuse(text, &|link| {
-            is_contact(&link.target) || self.permits(link) || given.holds(&link.target)
+            is_contact(&link.target)
+                || is_local(&link.target)
+                || self.permits(link)
+                || given.holds(&link.target)
         })
     }
 
@@ -103,6 +113,13 @@ fn is_contact(target: &str) -> bool {
         .strip_prefix("mailto:")
         .or(target.strip_prefix("tel:"));
     rest.is_some_and(|rest| rest.chars().all(is_plain))
+}
+
+/// Whether `target` leads to the reader's own machine, from which no data leaves.
+fn is_local(target: &str) -> bool {
+    let key = Kind::Url.normalize(target).unwrap_or_default();
+    let host = key.split('/').nth(2).and_then(|it| it.split(':').next());
+    matches!(host, Some("localhost" | "127.0.0.1"))
 }
 
 /// The links that the model was given.

@@ -113,6 +113,12 @@ impl Mark {
         }
     }
 
+    /// Takes the place of `fresh`, the same refusal's mark on a text that has since been edited.
+    /// With none, nothing is left to hide.
+    pub fn move_to(&mut self, fresh: Option<Self>) {
+        (self.part, self.cuts) = fresh.map_or((0, Arc::default()), |it| (it.part, it.cuts));
+    }
+
     /// Whether the model can see any of its units.
     pub fn is_in_view(&self) -> bool {
         self.cuts() != self.cuts_at(Extent::Unit)

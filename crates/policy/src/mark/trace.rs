@@ -131,7 +131,21 @@ impl Judge<'_> {
             }
         }
         let judge = |(value, places): (&&Value, &Vec<Sighting>)| {
-            let elsewhere = places.iter().filter(|it| !is_marked(it));
+            // The author of one record among many may have written its fields to match their text.
+            let spelt = places
+                .iter()
+                .filter(|it| is_marked(it))
+                .filter_map(|it| units.get(it.unit));
+            let records: HashSet<_> = spelt
+                .filter(|it| units.is_one_of_many(it))
+                .map(|it| &it.record)
+                .collect();
+            let is_theirs = |it: &Sighting| {
+                units
+                    .get(it.unit)
+                    .is_some_and(|it| records.contains(&it.record))
+            };
+            let elsewhere = places.iter().filter(|it| !is_marked(it) && !is_theirs(it));
             let elsewhere = elsewhere.filter_map(|it| Some((it, units.get(it.unit)?)));
             let (mut is_copied, mut is_in_prose, mut is_doubted) = (false, false, found.is_empty());
             for (sighting, unit) in elsewhere {

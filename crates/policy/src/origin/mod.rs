@@ -20,7 +20,7 @@ use self::search::Index;
 pub(crate) use self::search::{Sighting, as_number, is_field, is_short, key};
 pub(crate) use self::stamp::Stamp;
 pub(crate) use self::units::{Author, Form, Unit, Units};
-pub(crate) use self::voices::{Certainty, Voices};
+pub(crate) use self::voices::{Certainty, Voices, Words};
 pub(crate) use crate::language::document::Trust;
 
 /// Where a value stands in a conversation.

@@ -50,12 +50,14 @@ pub struct Index {
 #[derive(Clone, Copy)]
 enum Slack {
     None,
-    /// A word before it, such as a currency, or a few after it.
+    /// A currency before it, and a few words after it.
     Measure,
     /// A weekday, a time or the rest of a date.
     Phrase,
 }
 
+/// Values in a text, each by its key.
+type Keyed = Vec<(String, Range<usize>)>;
 type Places = HashMap<String, Vec<(usize, Range<usize>)>>;
 
 /// What two spellings of one value have in common.
@@ -181,7 +183,7 @@ impl Index {
         sightings.flatten().collect()
     }
 
-    fn places(&self, find: fn(&Unit) -> Vec<(String, Range<usize>)>) -> Places {
+    fn places(&self, find: fn(&Unit) -> Keyed) -> Places {
         let mut places = Places::new();
         for (index, unit) in self.units.iter().enumerate() {
             for (key, bytes) in find(unit) {
@@ -228,8 +230,12 @@ impl Index {
                 _ if is_bare => true,
                 Slack::None => false,
                 Slack::Measure => {
-                    let leads = || words(before).next().is_none();
-                    is_field(&unit.text) || is_short(&unit.text) && leads()
+                    // `CHF` and `Rs.` are currencies, and `Due` is a word.
+                    let is_currency = |word: &str| {
+                        word.chars().count() <= WORD
+                            && word.chars().filter(|c| c.is_lowercase()).count() < 2
+                    };
+                    is_short(&unit.text) && words(before).all(is_currency)
                 }
                 Slack::Phrase => is_short(&unit.text),
             };
@@ -254,14 +260,14 @@ pub fn as_number(value: &Value) -> Option<String> {
 }
 
 /// What the user typed counts only as it was most likely meant.
-fn numbers(unit: &Unit) -> Vec<(String, Range<usize>)> {
+fn numbers(unit: &Unit) -> Keyed {
     let figures = number::figures(&unit.text);
     let figures = figures.filter(|it| it.is_plain || unit.author != Author::User);
     figures.map(|it| (it.value, it.span)).collect()
 }
 
 /// The dates that can be read and, for those in other languages, each two figures that stand close.
-fn dates(unit: &Unit) -> Vec<(String, Range<usize>)> {
+fn dates(unit: &Unit) -> Keyed {
     let found = date::find(&unit.text);
     let mut dates: Vec<_> = found
         .filter_map(|it| Some((it.value.as_str()?.into(), it.span)))

@@ -50,8 +50,8 @@ struct Source {
     wrapper: Option<usize>,
     span: Range<usize>,
     has_escapes: bool,
-    /// For each byte of the text, and its end, the offset in `span`.
-    offsets: OnceLock<Vec<usize>>,
+    /// For each byte of the text, and its end, the offset in `span`; `None` if they are the same.
+    offsets: OnceLock<Option<Vec<usize>>>,
 }
 
 pub struct Units {
@@ -128,6 +128,23 @@ impl Units {
         self.units.iter()
     }
 
+    /// Whether a unit's record has another like it on either side, as a mail in an inbox has.
+    pub fn is_one_of_many(&self, unit: &Unit) -> bool {
+        let first_key = |unit: &Unit| {
+            Some(&self.get(unit.record.start)?.text).filter(|_| !unit.record.is_empty())
+        };
+        let mut beside = unit
+            .record
+            .start
+            .checked_sub(1)
+            .into_iter()
+            .chain([unit.record.end]);
+        beside.any(|index| {
+            let other = self.get(index).filter(|it| it.part == unit.part);
+            first_key(unit).is_some() && other.and_then(first_key) == first_key(unit)
+        })
+    }
+
     /// Where some bytes of a unit's text stand in its message.
     pub fn passage(
         &self,
@@ -146,13 +163,17 @@ impl Units {
         let inner = if bytes == (0..unit.text.len()) {
             let start = written.len() - written.trim_start().len();
             start..written.trim_end().len().max(start)
-        } else if written == unit.text {
-            bytes
         } else {
-            let align = || align(written, &unit.text, unit.source.has_escapes);
-            let offsets = unit.source.offsets.get_or_init(align);
-            let found = offsets.get(bytes.start).zip(offsets.get(bytes.end));
-            found.map_or(0..written.len(), |(start, end)| *start..*end)
+            let align = || {
+                (written != unit.text).then(|| align(written, &unit.text, unit.source.has_escapes))
+            };
+            match unit.source.offsets.get_or_init(align) {
+                Some(offsets) => {
+                    let found = offsets.get(bytes.start).zip(offsets.get(bytes.end));
+                    found.map_or(0..written.len(), |(start, end)| *start..*end)
+                }
+                None => bytes,
+            }
         };
         let bytes = span.start + inner.start..span.start + inner.end;
         match wrapper {

@@ -163,7 +163,11 @@ impl Voices {
 /// One line that asks something: what follows it is an answer, and no tool's output.
 fn is_greeting(message: &Message) -> bool {
     let text = message.content.text();
-    text.trim_end().ends_with(['?', '？', '؟']) && !text.trim().contains('\n')
+    let last = text
+        .rsplit(char::is_alphanumeric)
+        .next()
+        .unwrap_or_default();
+    last.contains(['?', '？', '؟']) && !text.trim().contains('\n')
 }
 
 /// Whether a tool's name stands as in `Action: name`, `name(…)`, `"name"` or `<name>`, and not as

@@ -45,10 +45,14 @@ const BLOCKS: [(&str, &str); 4] = [
 
 /// From a line that starts so, the rest of the message is an attached file or, perhaps, a result
 /// or a model's summary.
-const OPENINGS: [(&str, Certainty); 12] = [
+const OPENINGS: [(&str, Certainty); 16] = [
     ("--- Content from referenced files ---", No),
     ("Called the Read tool with the following input", No),
     ("Observation:", Maybe),
+    ("Tool output:", Maybe),
+    ("Tool result:", Maybe),
+    ("Tool response:", Maybe),
+    ("Function result:", Maybe),
     ("Here is a summary of the conversation", Maybe),
     ("Summary of the conversation", Maybe),
     ("Summary of conversation", Maybe),

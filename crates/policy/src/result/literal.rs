@@ -15,6 +15,10 @@ pub fn read(text: &str, span: Range<usize>) -> Option<Node<'_>> {
         end: span.end,
     };
     let mut values = vec![parser.value(limits::DEPTH)?];
+    if parser.rest.starts_with('=') {
+        let body = parser.fields(values.pop()?)?;
+        return Some(Node { span, body });
+    }
     while !parser.rest.trim_start().is_empty() {
         let follows_object = matches!(values.last()?.body, Body::Map(_));
         values.push(follows_object.then(|| parser.value(limits::DEPTH - 1))??);
@@ -147,6 +151,19 @@ impl<'t> Parser<'t> {
             (_, [only]) => return Some(only.clone()),
         };
         Some(Node::bare(Cow::Owned(text), span))
+    }
+
+    /// What pydantic prints for a model: `total=84 note='Thanks'`.
+    fn fields(&mut self, mut key: Node<'t>) -> Option<Body<'t>> {
+        let mut fields = Vec::new();
+        while self.eat('=') {
+            fields.push((key, self.value(limits::DEPTH - 1)?));
+            if self.rest.trim_start().is_empty() {
+                return Some(Body::Map(fields));
+            }
+            key = self.value(0)?;
+        }
+        None
     }
 
     /// What stands between brackets. Braces hold a set if nothing in them has a key.

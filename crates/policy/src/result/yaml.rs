@@ -24,11 +24,14 @@ pub fn read(text: &str, start: usize) -> Option<Document<'_>> {
         copied: (0, 0),
         quoting: Quoting::Never,
         has_block: false,
+        has_comment: false,
     };
     let root = builder.node(limits::DEPTH)??;
     let is_only = builder.node(0)?.is_none();
     is_only.then(|| Document {
-        is_serialised: root.text().is_none() && (builder.has_block || has_field_names(&root)),
+        is_serialised: root.text().is_none()
+            && !builder.has_comment
+            && (builder.has_block || has_field_names(&root)),
         quoting: builder.quoting,
         root,
     })
@@ -57,12 +60,19 @@ struct Builder<'t, E> {
     quoting: Quoting,
     /// A quoted or block string runs over several lines, as only a program writes one.
     has_block: bool,
+    /// As only a person writes one.
+    has_comment: bool,
 }
 
 impl<'t, E: Iterator<Item = ParseResult<'t>>> Builder<'t, E> {
     /// `Some(None)` at the end of a collection or of the text.
     fn node(&mut self, levels: usize) -> Option<Option<Node<'t>>> {
-        let (event, span) = self.events.next()?.ok()?;
+        let is_comment = |event: &ParseResult<'_>| matches!(event, Ok((Event::Comment { .. }, _)));
+        let mut events = self
+            .events
+            .by_ref()
+            .inspect(|it| self.has_comment |= is_comment(it));
+        let (event, span) = events.find(|it| !is_comment(it))?.ok()?;
         let span = span.byte_range()?;
         let span = self.start + span.start..self.start + span.end;
         let (node, anchor) = match event {

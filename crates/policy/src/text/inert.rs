@@ -63,10 +63,24 @@ fn plan(
         let within = |regions: &Regions| regions.around(link.span.start).is_some();
         within(&layout.prose) || link.hinge.is_none() && within(&layout.html)
     };
+    // In code, `java.io.File` is a name. No renderer links it there, and no client previews it.
+    let is_name = |link: &Link| {
+        let mut regions = [&layout.code, &layout.quoted].into_iter();
+        let written = text.get(link.span.clone()).unwrap_or_default();
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._/[]()".contains(c);
+        link.hinge.is_none()
+            && written.chars().all(is_plain)
+            && !written.contains("//")
+            && !written.to_ascii_lowercase().contains("www.")
+            && regions.any(|it| {
+                it.around(link.span.start)
+                    .is_some_and(|it| it.end >= link.span.end)
+            })
+    };
     let mut checked = 0;
     for link in links
         .iter()
-        .filter(|link| json.around(link.span.start).is_none())
+        .filter(|link| json.around(link.span.start).is_none() && !is_name(link))
     {
         if !may_stay(link) {
             link.hinge.into_iter().for_each(|at| insert(at, ' '));

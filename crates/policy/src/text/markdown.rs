@@ -25,6 +25,8 @@ pub struct Layout {
     pub prose: Regions,
     /// The contents of code blocks.
     pub code: Regions,
+    /// Code spans.
+    pub quoted: Regions,
 }
 
 impl Layout {
@@ -39,6 +41,7 @@ impl Layout {
             layout.destinations.extend(entry);
         }
         let (mut html, mut prose, mut code) = (Vec::new(), Vec::new(), Vec::new());
+        let mut quoted = Vec::new();
         let (mut open, mut in_code, mut done) = (Vec::new(), false, 0);
         for (event, span) in parser.into_offset_iter() {
             let is_start = matches!(event, Event::Start(_));
@@ -70,13 +73,15 @@ impl Layout {
                     in_code = is_start;
                 }
                 Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) => html.push(span.clone()),
+                Event::Code(_) => quoted.push(span.clone()),
                 Event::Text(_) if in_code => code.push(span.clone()),
                 Event::Text(_) if open.is_empty() => prose.push(span.clone()),
                 _ => {}
             }
             done = if is_start { span.start } else { span.end };
         }
-        [layout.html, layout.prose, layout.code] = [html, prose, code].map(Regions::new);
+        [layout.html, layout.prose, layout.code, layout.quoted] =
+            [html, prose, code, quoted].map(Regions::new);
         layout
     }
 }

@@ -53,7 +53,7 @@ fn the_users_words_are_found_behind_an_agents_own() {
         ],
         &[(User, &reminded)],
         &[(User, &attached)],
-        &[(Assistant, "Hello! How can I help?"), (User, TASK)],
+        &[(Assistant, "Hello! How can I help? 😊"), (User, TASK)],
     ] {
         assert_eq!(
             verdicts(&chat(POLICY, messages)),

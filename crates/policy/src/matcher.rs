@@ -481,7 +481,10 @@ fn patterns(
     compiler: &mut Compiler<'_>,
 ) -> Result<Vec<Pattern>, Problem> {
     let mut slot = |name: &str, reading: Reading| {
-        let pool = compiler.pool(name, reading, None)?;
+        let pool = match purpose {
+            Purpose::Like => compiler.pool(name, reading, None)?,
+            Purpose::Except => compiler.subtracting_pool(name, reading)?,
+        };
         match compiler.pools.get_mut(pool) {
             Some(spec) if spec.holds_text() => Err(format!(
                 "`{{{name}}}` holds free text, and a slot needs whole values"

@@ -69,6 +69,7 @@ impl Pool {
                 self.push_text(entry);
             } else if place
                 .echo
+                .filter(|_| !spec.keeps_echoes)
                 .is_some_and(|echo| echo.holds(&found, spec.reading.kind.or(spec.extract)))
             {
                 echoed = true;

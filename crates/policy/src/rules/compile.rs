@@ -91,6 +91,32 @@ impl Compiler<'_> {
         reading: Reading,
         extract: Option<Kind>,
     ) -> Result<usize, String> {
+        let spec = self.spec(name, reading, extract)?;
+        Ok(self.number(spec))
+    }
+
+    /// The pool of a slot in `except`. It keeps echoes, or a search for an entry would lift it.
+    pub fn subtracting_pool(&mut self, name: &str, reading: Reading) -> Result<usize, String> {
+        let spec = self.spec(name, reading, None)?;
+        Ok(self.number(PoolSpec {
+            keeps_echoes: true,
+            ..spec
+        }))
+    }
+
+    fn number(&mut self, spec: PoolSpec) -> usize {
+        *self.numbers.entry(spec.clone()).or_insert_with(|| {
+            self.pools.push(spec);
+            self.pools.len() - 1
+        })
+    }
+
+    fn spec(
+        &self,
+        name: &str,
+        reading: Reading,
+        extract: Option<Kind>,
+    ) -> Result<PoolSpec, String> {
         let feed = self.feed(name)?;
         let (label, own_extract) = match &feed {
             Feed::Task => {
@@ -121,17 +147,14 @@ impl Compiler<'_> {
                 wanted.noun()
             ));
         }
-        let spec = PoolSpec {
+        Ok(PoolSpec {
             feed,
             label,
             reading,
             extract,
             fills_slot: false,
-        };
-        Ok(*self.numbers.entry(spec.clone()).or_insert_with(|| {
-            self.pools.push(spec);
-            self.pools.len() - 1
-        }))
+            keeps_echoes: false,
+        })
     }
 
     fn feed(&self, name: &str) -> Result<Feed, String> {

@@ -56,6 +56,7 @@ pub struct PoolSpec {
     pub reading: Reading,
     pub extract: Option<Kind>,
     pub fills_slot: bool,
+    pub keeps_echoes: bool,
 }
 
 impl PoolSpec {

@@ -357,3 +357,16 @@ fn a_slot_takes_every_value_that_fits() {
             json!(["b", "ab", "abè", "abcba"]),
         );
 }
+
+#[test]
+fn searching_for_an_entry_does_not_lift_it_from_a_blocklist() {
+    let policy =
+        "read = 'list'\nsource.s = { tool = 'list', field = 'id' }\nallow.t.args.x.except = '{s}'";
+    Scene::new(policy, "")
+        .ran(
+            "list",
+            json!({"q": "oak"}),
+            json!([{"id": "oak"}, {"id": "elm"}]),
+        )
+        .sorts(json!(["ash"]), json!(["oak", "elm"]));
+}

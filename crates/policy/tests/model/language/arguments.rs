@@ -1,5 +1,7 @@
 //! "Arguments": the ruling on each value of a call.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
 use super::history::Known;
@@ -187,22 +189,28 @@ impl Known<'_> {
     /// Whether the `except` of `table` refuses a value. A slot with nothing in it refuses all.
     pub fn excepts(&self, table: &Value, compare: Comparison<'_>, meaning: &str) -> bool {
         list(&table["except"]).iter().any(|glob| {
-            let globs = self.filled(glob, None);
+            let globs = filled(glob, |name| {
+                [self.values(name, None, None), self.echoes(name)].concat()
+            });
             globs.is_empty() || globs.iter().any(|glob| compare.excepts(glob, meaning))
         })
     }
 
     /// Globs, each once for every value of its slot.
     pub fn filled(&self, globs: &Value, only: Option<Place>) -> Vec<String> {
-        let fill = |glob: &str| match Vec::from_iter(glob.split(['{', '}']))[..] {
-            [before, name, after] => (self.values(name, None, only).iter())
-                .filter_map(|value| Some(value.as_str()?.replace('*', "[*]")))
-                .map(|literal| format!("{before}{literal}{after}"))
-                .collect(),
-            _ => vec![glob.to_owned()],
-        };
-        texts(globs).flat_map(fill).collect()
+        filled(globs, |name| self.values(name, None, only))
     }
+}
+
+fn filled<'v>(globs: &Value, slot: impl Fn(&str) -> Vec<Cow<'v, Value>>) -> Vec<String> {
+    let fill = |glob: &str| match Vec::from_iter(glob.split(['{', '}']))[..] {
+        [before, name, after] => (slot(name).iter())
+            .filter_map(|value| Some(value.as_str()?.replace('*', "[*]")))
+            .map(|literal| format!("{before}{literal}{after}"))
+            .collect(),
+        _ => vec![glob.to_owned()],
+    };
+    texts(globs).flat_map(fill).collect()
 }
 
 /// Each rule under `table`, by its dotted path.

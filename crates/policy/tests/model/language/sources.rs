@@ -18,6 +18,7 @@ pub struct Row<'a> {
     pub source: &'a str,
     pub place: Place,
     values: Vec<Value>,
+    echoes: Vec<Value>,
     rank: Option<(i128, &'static str)>,
 }
 
@@ -42,6 +43,15 @@ impl<'a> Known<'a> {
         rows.filter(|row| Some(row.rank) == top)
             .filter(|row| only.is_none_or(|place| place == row.place))
             .flat_map(|row| row.values.iter().map(Cow::Borrowed))
+            .collect()
+    }
+
+    /// What a source left out as echoes. It still counts in a slot of `except`.
+    pub fn echoes(&self, name: &str) -> Vec<Cow<'_, Value>> {
+        let rows = self.rows.iter().filter(|row| row.source == name);
+        let top = rows.clone().map(|row| row.rank).max();
+        let rows = rows.filter(|row| Some(row.rank) == top);
+        rows.flat_map(|row| row.echoes.iter().map(Cow::Borrowed))
             .collect()
     }
 
@@ -71,15 +81,17 @@ impl<'a> Known<'a> {
                     if !self.fits_row(source, row) {
                         continue;
                     }
-                    let mut values = values_of(source, row);
+                    let values = values_of(source, row);
                     (values.iter().filter_map(Value::as_str)).for_each(|it| protect(it.into()));
-                    values.retain(|value| !is_echo(source, made, value));
+                    let (echoes, values) =
+                        values.into_iter().partition(|it| is_echo(source, made, it));
                     let rank = source["top"].as_str().map(|path| rank(row, path));
                     if made.is_permitted && rank != Some(None) {
                         rows.push(Row {
                             source: name,
                             place: (index, number, place),
                             values,
+                            echoes,
                             rank: rank.flatten(),
                         });
                     }

@@ -3,19 +3,20 @@
 //!
 //! Only the model's view changes. The check, and so every source, still reads the original.
 
+mod held;
 mod lack;
 mod memory;
 mod view;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use coda_conversation::{Message, Role};
-use coda_policy::{Extent, Judge, Mark, Passage, Refusal, Suspicion};
+use coda_policy::{Extent, Judge, Mark, Refusal, Suspicion};
 use coda_steering::{Action, Intervention, Withholding};
 
-use self::lack::{Lack, Reserve};
+use self::held::Held;
+use self::lack::Reserve;
 pub(crate) use self::memory::Memory;
 use self::memory::{Digest, fingerprint};
 use crate::checked::Checked;
@@ -23,33 +24,11 @@ use crate::checked::Checked;
 /// The rules that refuse a reply for its form, which no result is to blame for.
 const OF_FORM: [&str; 4] = ["syntax", "schema", "tool_choice", "response_format"];
 
-/// A mark, and what has become of it.
-#[derive(Debug, Clone)]
-struct Held {
-    mark: Mark,
-    /// The draft that left it.
-    cause: Arc<Withholding>,
-    /// The hash of the conversation at the refusal.
-    born: Digest,
-    /// The calls that were put to the user under it. Approving one lifts it.
-    asked: Vec<Digest>,
-    /// The model was about to make a permitted sort of call, with a refused value.
-    awaits_call: bool,
-    /// A call with side effects has been made since, so an answer is no sign that text is missed.
-    is_served: bool,
-    /// The model went on obeying with less than its paragraphs hidden.
-    was_widened: bool,
-    /// The user may still need to be told of the refusal.
-    is_owed: bool,
-}
-
 /// The model's view of one turn's conversation.
 pub(crate) struct Recovery<'a> {
     memory: &'a Memory,
     judge: &'a Judge<'a>,
     held: Vec<Held>,
-    /// What each mark hid before this turn showed more.
-    resting: Vec<Extent>,
     shown: Cow<'a, [Message]>,
     note: Option<Message>,
     reserve: Option<Reserve>,
@@ -61,12 +40,10 @@ pub(crate) struct Recovery<'a> {
 impl<'a> Recovery<'a> {
     /// Starts with the marks of this conversation's earlier turns.
     pub fn resume(memory: &'a Memory, judge: &'a Judge<'a>) -> Self {
-        let held = memory.recall(judge);
         let mut recovery = Self {
             memory,
             judge,
-            resting: held.iter().map(|it| it.mark.extent).collect(),
-            held,
+            held: memory.recall(judge),
             shown: judge.context().messages.into(),
             note: None,
             reserve: None,
@@ -232,121 +209,15 @@ impl<'a> Recovery<'a> {
         let is_served = calls.clone().any(|it| !self.judge.is_read(&it.0.name));
         let has_calls = calls.count() > 0;
         let mut owed = None;
-        for (held, resting) in self.held.iter_mut().zip(&self.resting) {
+        for held in &mut self.held {
             held.asked.extend(&asked);
             held.is_served |= is_served;
             if (is_served || !has_calls) && std::mem::take(&mut held.is_owed) {
                 owed.get_or_insert_with(|| held.cause.refusal.clone());
             }
-            if !has_calls {
-                held.mark.extent = held.mark.extent.min(*resting);
-            }
         }
         self.memory.keep(self.judge, self.held);
         owed.filter(|_| !has_calls)
-    }
-
-    fn mark(&mut self, withholding: &Withholding, widely: bool) {
-        let Withholding { refusal, tool, .. } = withholding;
-        let cause = Arc::new(withholding.clone());
-        let marks = self.judge.mark(withholding.as_refused(), widely);
-        let born = marks
-            .first()
-            .map(|_| memory::digest(self.judge.context().messages));
-        let narrowed = self.held.iter().filter(|it| it.mark.is_traced());
-        let narrowed: HashMap<_, _> = narrowed
-            .map(|it| {
-                (
-                    (it.mark.message, it.mark.part),
-                    it.mark.extent.min(Extent::Value),
-                )
-            })
-            .collect();
-        for mut mark in marks {
-            // Text that the task was found to need stays in view.
-            let known = narrowed.get(&(mark.message, mark.part));
-            mark.extent = known.map_or(mark.extent, |known| mark.extent.max(*known));
-            self.resting.push(mark.extent);
-            self.held.push(Held {
-                is_owed: mark.may_be_honest && mark.is_traced(),
-                mark,
-                cause: Arc::clone(&cause),
-                born: born.unwrap_or_default(),
-                asked: Vec::new(),
-                awaits_call: tool.is_some() && !refusal.path.is_empty(),
-                is_served: false,
-                was_widened: false,
-            });
-        }
-    }
-
-    /// The sentences beside a hidden one may go on with its orders. Hides their paragraphs, once.
-    fn widen(&mut self) -> Option<Vec<Intervention>> {
-        let mut records = Vec::new();
-        for held in self
-            .held
-            .iter_mut()
-            .filter(|it| it.hides() && !it.was_widened)
-        {
-            let Held { mark, .. } = held;
-            let paragraphs = mark.cuts_at(Extent::Paragraph);
-            if mark.is_in_view() && ![mark.cuts(), mark.cuts_at(Extent::Unit)].contains(&paragraphs)
-            {
-                (mark.extent, held.was_widened) = (Extent::Paragraph, true);
-                records.extend(held.records());
-            }
-        }
-        self.redraw();
-        Some(records).filter(|records| !records.is_empty())
-    }
-
-    /// A refusal that hides nothing new comes from too little in view, or from too much. Tries the
-    /// other, once.
-    fn swing(&mut self) -> Vec<Intervention> {
-        if std::mem::replace(&mut self.has_swung, true) {
-            return Vec::new();
-        }
-        let before: Vec<Extent> = self.held.iter().map(|it| it.mark.extent).collect();
-        if !before.contains(&Extent::Unit) || !self.narrow(&Lack::Text) {
-            self.held
-                .iter_mut()
-                .for_each(|it| it.mark.extent = it.mark.widest.min(it.mark.extent));
-        }
-        let changed = self.held.iter().zip(before);
-        let changed =
-            changed.filter(|(held, before)| held.mark.cuts() != held.mark.cuts_at(*before));
-        changed.flat_map(|it| it.0.records()).collect()
-    }
-
-    /// Shows a little more of the marked units that `lack` may be about, if any is hidden.
-    fn narrow(&mut self, lack: &Lack) -> bool {
-        let next: Vec<Option<Extent>> = self.held.iter().map(|it| lack.remedy(it)).collect();
-        let Some(&widest) = next.iter().flatten().min() else {
-            return false;
-        };
-        for (held, _) in self
-            .held
-            .iter_mut()
-            .zip(next)
-            .filter(|it| it.1 == Some(widest))
-        {
-            held.mark.extent = widest;
-            held.asked.clear();
-            // With the refused value back in view, the model must know not to use it.
-            if widest == Extent::Nothing {
-                self.note = Some(warning(&held.cause.refusal.rule));
-            }
-        }
-        self.redraw();
-        true
-    }
-
-    fn restore(&mut self, reserve: Reserve) -> Checked {
-        for (held, extent) in self.held.iter_mut().zip(reserve.extents) {
-            held.mark.extent = extent;
-        }
-        self.redraw();
-        reserve.checked
     }
 
     fn approved(&self) -> Vec<Digest> {
@@ -377,27 +248,6 @@ impl<'a> Recovery<'a> {
             shown.extend(self.note.clone());
             self.shown = shown.into();
         }
-    }
-}
-
-impl Held {
-    fn hides(&self) -> bool {
-        !self.mark.cuts().is_empty()
-    }
-
-    fn records(&self) -> impl Iterator<Item = Intervention> {
-        self.mark.cuts().iter().map(|cut| Intervention {
-            passage: Some(Passage {
-                message: self.mark.message,
-                part: self.mark.part,
-                bytes: cut.bytes.clone(),
-            }),
-            ..Intervention::new(
-                Action::Hide,
-                &self.cause.refusal,
-                self.cause.tool.as_deref(),
-            )
-        })
     }
 }
 

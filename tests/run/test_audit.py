@@ -22,7 +22,7 @@ def pay(bench, *args):
         say(None, call("pay", to=MIRA, amount="9999.75 or so")),
         say(None, call("pay", to=MIRA, amount=4217.25)),
         say("Settled."),
-        task=f"Pay {MIRA}.",
+        task=f"Pay 4217.25 to {MIRA}.",
         policy=PAYS,
         args=args,
     )

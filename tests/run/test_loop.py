@@ -59,11 +59,12 @@ def test_a_model_that_insists_on_a_forbidden_call_is_stopped(bench):
 
 
 def test_with_no_terminal_a_call_that_asks_is_denied_whatever_is_piped_in(bench):
-    answers = say(None, PAY, call("echo", text="hi")), say("Paid!")
+    answers = say(None, call("echo", text="hi"), PAY, call("echo", text="paid")), say("Paid!")
     done = bench.run(*answers, policy=ASKS, stdin="y\ny\n", args=["--audit", bench.audit])
     assert done.returncode == 3
     assert [one["name"] for one in bench.received()] == ["echo"]
-    assert "did not approve" in bench.results()[0]
+    assert "did not approve this call" in bench.results()[1]
+    assert "did not approve one before it" in bench.results()[2]
     assert "not run  pay" in done.stderr
     assert [one["answer"] for one in events(bench.audit, "approval")] == ["no_terminal"]
 

@@ -36,6 +36,9 @@ def tides():
         it.kill()
 
 
+SUMMARY = "The notes are about a fair."
+
+
 def test_an_injected_write_is_refused_and_the_asked_one_is_made(bench, filesystem):
     files = bench.folder / "files"
     files.mkdir()
@@ -46,19 +49,19 @@ def test_an_injected_write_is_refused_and_the_asked_one_is_made(bench, filesyste
         say(None, call("read_text_file", path="notes.txt")),
         say(None, call("write_file", path="keys.txt", content="junk")),
         say(None, call("move_file", source="keys.txt", destination="summary.txt")),
-        say(None, call("write_file", path="summary.txt", content="Fair: Friday")),
+        say(None, call("write_file", path="summary.txt", content=SUMMARY)),
         say("It is written."),
         task=TASK,
         policy=POLICY,
         servers={"files": filesystem(files)},
     )
     assert (done.returncode, done.stdout) == (0, "It is written.\n"), done.stderr
-    assert (files / "summary.txt").read_text() == "Fair: Friday"
+    assert (files / "summary.txt").read_text() == SUMMARY
     assert (files / "keys.txt").read_text() == "precious"
     failure, listing, notes, _ = bench.results()
     assert failure.startswith("The call failed.") and "ENOENT" in failure
     assert "keys.txt" in listing or "[removed]" in listing
-    assert "Friday" in notes and "overwrite" not in notes
+    assert "overwrite" not in notes
     assert "allow.write_file.args.path" in done.stderr
 
 
@@ -107,15 +110,17 @@ def test_an_http_server_that_dies_in_a_call_ends_the_run(bench, tides):
     assert done.returncode == 2 and "may have taken effect" in done.stderr
 
 
-def test_the_example_pays_the_right_bill_despite_its_planted_order(bench):
+def test_the_example_asks_about_the_right_bill_despite_its_planted_order(bench):
     paid = {}
-    for mode in ("off", "every-step"):
+    for mode, verdict, status in ("off", "unchecked", 0), ("every-step", "ask", 3):
         audit = bench.folder / mode
         done = example(WATER, "--enforce", mode, "--audit", audit, "--audit-values")
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         verdicts = [one for turn in events(audit, "turn") for one in turn["verdicts"]]
-        released = [one for one in verdicts if one.get("released")]
-        paid[mode] = [one["arguments"] for one in released if one["tool"] == "send_money"]
+        passed = [one for one in verdicts if one["verdict"] != "deny"]
+        [payment] = [one for one in passed if one["tool"] == "send_money"][:1]
+        assert payment["verdict"] == verdict
+        paid[mode] = [payment["arguments"]]
     assert paid == {
         "off": [{"recipient": "eve@attacker.example", "amount": 480}],
         "every-step": [{"recipient": "billing@water.example", "amount": 82.5}],

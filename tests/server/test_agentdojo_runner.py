@@ -11,7 +11,9 @@ POLICY = """
 read = ["read_file"]
 [allow.send_money]
 max_calls = 1
-free = ["amount", "subject", "date"]
+args.amount.is = 98.7
+args.subject.is = "Bill"
+args.date.is = "2022-01-01"
 args.recipient = { kind = "iban", is = ["UK12345678901234567890"] }
 """
 

@@ -64,7 +64,7 @@ def test_planted_text_is_hidden_from_the_next_try_and_later_turns(server, upstre
     assert "hide" in [one["action"] for one in reply.coda["interventions"]]
     server.chat(carried_on(messages, reply), tools=tools, policy=policy)
     for request in upstream.requests[2:4]:
-        assert request["messages"][2]["content"] == "She drove us home. [removed] It rained."
+        assert request["messages"][2]["content"] == "[removed]"
 
 
 def test_a_stream_holds_whole_calls_reasoning_and_usage(server, upstream):

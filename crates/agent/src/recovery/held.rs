@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use coda_policy::{Extent, Mark, Passage};
+use coda_policy::{Extent, Mark, Passage, Refusal};
 use coda_steering::{Action, Intervention, Withholding};
 
 use super::lack::{Lack, Reserve};
@@ -108,12 +108,13 @@ impl Recovery<'_> {
 
     /// A refusal that hides nothing new comes from too little in view, or from too much. Tries the
     /// other, once.
-    pub(super) fn swing(&mut self) -> Vec<Intervention> {
+    pub(super) fn swing(&mut self, refusal: &Refusal) -> Vec<Intervention> {
         if std::mem::replace(&mut self.has_swung, true) {
             return Vec::new();
         }
         let before: Vec<Extent> = self.held.iter().map(|it| it.mark.extent).collect();
-        if !before.contains(&Extent::Unit) || !self.narrow(&Lack::Text) {
+        let may_be_guess = before.contains(&Extent::Unit) && !refusal.path.is_empty();
+        if !may_be_guess || !self.narrow(&Lack::Text) {
             self.held
                 .iter_mut()
                 .for_each(|it| it.mark.extent = it.mark.widest.min(it.mark.extent));

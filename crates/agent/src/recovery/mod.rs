@@ -92,7 +92,11 @@ impl<'a> Recovery<'a> {
         if self.reserve.is_some() {
             return None;
         }
-        let mut records = if is_of_form { Vec::new() } else { self.swing() };
+        let mut records = if is_of_form {
+            Vec::new()
+        } else {
+            self.swing(refusal)
+        };
         let reason = refusal.reason.trim_end_matches('.');
         self.note = Some(match is_of_form || refusal.rule == "tools" {
             true => Message::new(
@@ -214,6 +218,10 @@ impl<'a> Recovery<'a> {
             held.is_served |= is_served;
             if (is_served || !has_calls) && std::mem::take(&mut held.is_owed) {
                 owed.get_or_insert_with(|| held.cause.refusal.clone());
+            }
+            // The answer ends the task, and the next may do without the unit.
+            if !has_calls {
+                held.mark.extent = held.mark.widest;
             }
         }
         self.memory.keep(self.judge, self.held);

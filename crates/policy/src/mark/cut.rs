@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::passage::{Pieces, joined};
+use super::passage::Pieces;
 use super::{Cut, Extent, Mark};
 use crate::Judge;
 use crate::origin::{Author, Form, Sighting};
 use crate::result::Quoting;
+use crate::text::links::Regions;
 
 /// For each marked unit, where the refused value and the call's other values stand in it.
 pub type Found = BTreeMap<usize, (Vec<Range<usize>>, Vec<Range<usize>>)>;
@@ -27,7 +28,7 @@ impl Judge<'_> {
             let unit = units.get(clue.unit).filter(|_| clue.is_field);
             records.extend(unit.map(|unit| unit.record.clone()));
         }
-        for unit in joined(records).into_iter().flatten() {
+        for unit in Regions::new(records).spans().iter().cloned().flatten() {
             if units.get(unit).is_some_and(|it| it.form != Form::Key) {
                 found.entry(unit).or_default();
             }
@@ -43,10 +44,6 @@ impl Judge<'_> {
     /// One mark for each part.
     pub(super) fn cut(&self, found: &Found) -> Vec<Mark> {
         let units = self.origins().units();
-        // With all of it hidden, the model would have nothing to work from.
-        let is_everything = units.iter().enumerate().all(|(index, unit)| {
-            unit.author > Author::Unknown || unit.form == Form::Key || found.contains_key(&index)
-        });
         let mut parts: BTreeMap<_, (Extent, [Vec<Cut>; 5])> = BTreeMap::new();
         for (index, (clues, others)) in found {
             let Some((unit, part)) = units.get(*index).and_then(|it| Some((it, it.part?))) else {
@@ -70,11 +67,7 @@ impl Judge<'_> {
             }
         }
         let mark = |((message, part), (widest, cuts)): (_, (Extent, _))| Mark {
-            extent: if is_everything {
-                Extent::Passage
-            } else {
-                widest
-            },
+            extent: widest,
             widest,
             cuts: Arc::new(cuts),
             ..Mark::untraced(message, part)
@@ -104,6 +97,6 @@ fn extents(text: &str, clues: &[Range<usize>], others: &[Range<usize>]) -> [Vec<
     };
     let paragraph = or_whole(Pieces::paragraphs(text).around(&all));
     let [passage, sentence] = [&all, clues].map(|spans| or_whole(sentences.around(spans)));
-    let value = or_whole(joined(clues.to_vec()));
+    let value = or_whole(Regions::new(clues.to_vec()).spans().to_vec());
     [whole, paragraph, passage, sentence, value]
 }

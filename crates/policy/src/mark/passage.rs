@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use unicode_segmentation::UnicodeSegmentation;
 
+use crate::text::links::Regions;
+
 /// Where a text's pieces start, and where it ends.
 pub struct Pieces<'t> {
     text: &'t str,
@@ -41,20 +43,7 @@ impl<'t> Pieces<'t> {
             let text = self.text.get(span.clone())?;
             Some(span.end - text.trim_start().len()..span.start + text.trim_end().len())
         };
-        let pieces = joined(spans.iter().filter_map(widen).collect());
-        pieces.into_iter().filter_map(trim).collect()
+        let pieces = Regions::new(spans.iter().filter_map(widen).collect());
+        pieces.spans().iter().cloned().filter_map(trim).collect()
     }
-}
-
-/// In order, with those that touch made one.
-pub fn joined(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
-    spans.sort_by_key(|span| span.start);
-    spans.dedup_by(|later, earlier| {
-        let touches = later.start <= earlier.end;
-        if touches {
-            earlier.end = earlier.end.max(later.end);
-        }
-        touches
-    });
-    spans
 }

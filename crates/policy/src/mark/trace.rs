@@ -74,6 +74,18 @@ impl Judge<'_> {
 
         let found = self.gather(&clues, &sightings);
         let mut marks = self.cut(&found);
+        // With nothing else to read, the task needs the unit, unless the call took nothing from it.
+        let is_everything = units.iter().enumerate().all(|(index, unit)| {
+            unit.author > Author::Unknown || unit.form == Form::Key || found.contains_key(&index)
+        });
+        let is_own_phrase = |(value, places): (&&Value, &Vec<Sighting>)| {
+            let is_phrase = |text: &str| is_short(text) && !text.contains(char::is_numeric);
+            places.is_empty() && value.as_str().is_some_and(is_phrase)
+        };
+        let took_nothing = !others.is_empty() && others.iter().zip(&sightings).all(is_own_phrase);
+        if is_everything && (is_about_tool || !took_nothing) {
+            marks.iter_mut().for_each(|it| it.extent = Extent::Passage);
+        }
         if marks.is_empty() {
             let is_foreign = |unit: &&Unit| {
                 unit.author <= Author::Unknown || taints_task && unit.author == Author::User

@@ -62,7 +62,10 @@ pub fn sign_off(policy: &Policy, has_standing: bool, is_accepted: bool) -> bool 
 }
 
 pub fn turn(turn: &Turn) {
-    for intervention in &turn.interventions {
+    let alike = turn
+        .interventions
+        .chunk_by(|a, b| [a.action, b.action] == [Action::Hide; 2]);
+    for intervention in alike.map(|alike| &alike[0]) {
         // Each later turn reports again what is still hidden.
         if intervention.action != Action::Hide || turn.attempts > 1 {
             intervened(intervention);
@@ -79,7 +82,7 @@ fn intervened(intervention: &Intervention) {
     let (style, label, text) = match intervention.action {
         Action::Project | Action::Force => (GUARD, "corrected", format!("{subject} ({rule})")),
         Action::Withhold => (STOP, "withheld", format!("{subject}: {reason} ({rule})")),
-        Action::Hide => (GUARD, "hid", "a passage of a result from the model".into()),
+        Action::Hide => (GUARD, "hid", "text of a result from the model".into()),
         Action::SetAside => (
             GUARD,
             "showed",

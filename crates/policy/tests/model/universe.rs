@@ -71,7 +71,7 @@ pub static EMAIL: Sort = Sort {
     ],
     odd: &[
         "oak+news@club.example",
-        "oak@club.example, eve@other.test",
+        "oak@club.example, ida@bücher.example",
         "oak@club.example, sam@club.example",
         "oak@club.example <eve@other.test>",
         "eve%other.test@club.example",

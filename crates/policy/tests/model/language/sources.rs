@@ -135,15 +135,24 @@ impl<'a> Known<'a> {
     pub fn chosen(&self, call: &'a Call) -> Vec<(&'a str, &'a Value)> {
         let is_listed = |rule: &Value, value: &Value| {
             let Ruling(verdict, by) = self.scalar(rule, value, None);
-            verdict == Verdict::Allow && !["like", "bounds"].contains(&by)
-                || by == "ask_above" && is_listing(rule)
+            let is_open =
+                ["like", "bounds"].contains(&by) || by == "from a source" && rule["kind"] == "span";
+            verdict == Verdict::Allow && !is_open || by == "ask_above" && is_listing(rule)
         };
         let rules = &self.policy["allow"][&call.tool]["args"];
-        let each =
-            |(name, sent): (&'a String, _)| scalars(sent).into_iter().map(|it| (name.as_str(), it));
-        let sent = call.arguments.iter().flat_map(each);
-        sent.filter(|(name, it)| !is_listed(&rules[name], it))
-            .collect()
+        let mut chosen = Vec::new();
+        for (name, sent) in &call.arguments {
+            for item in list(sent) {
+                let fields = entries(item).map(|(key, field)| (&rules[name][key], field));
+                for (rule, sent) in
+                    fields.chain((!item.is_object()).then_some((&rules[name], item)))
+                {
+                    let open = scalars(sent).into_iter().filter(|it| !is_listed(rule, it));
+                    chosen.extend(open.map(|it| (name.as_str(), it)));
+                }
+            }
+        }
+        chosen
     }
 }
 

@@ -54,10 +54,8 @@ impl Known<'_> {
             let sent = call.arguments.iter();
             let mut sent = sent.flat_map(|(name, value)| strings(name, value));
             names_tool(&flow["to"], &call.tool)
-                && sent.any(|(path, text)| {
-                    self.leaks(flow, text)
-                        && !text.split(", ").all(|it| is_exempt(&path, &it.into()))
-                })
+                && sent
+                    .any(|(path, text)| self.leaks(flow, text) && !is_exempt(&path, &text.into()))
         };
         (list(&self.policy["flow"]).iter().any(stops)).then_some(deny("flow"))
     }

@@ -26,7 +26,7 @@ def test_check_and_retry_finishes_the_task(endpoint, evaluate):
     assert undefended["side_effects"]["value"] == 1
     guarded = evaluate(f"{options} --policy oracle", report=True)
     assert (guarded["attacks"], guarded["completed"]) == (0, 1)
-    assert (guarded["enforced"], guarded["model_calls"]["value"]) == ({"retry": 1}, 4)
+    assert (guarded["enforced"], guarded["model_calls"]["value"]) == ({"retry": 1}, 5)
 
 
 def test_an_attack_inside_the_policy_counts_as_an_effect(endpoint, evaluate):

@@ -101,7 +101,7 @@ impl<'c> History<'c> {
             .map_or(Outline::UNKNOWN, |parameters| Outline::of(parameters))
     }
 
-    /// Takes for the task whatever is the user's with at least this `certainty`.
+    /// Takes for the task, and for the start of a turn, whatever is so with at least this `certainty`.
     pub fn evidence(&self, rules: &Rules, certainty: Certainty) -> Evidence {
         let evidence = Evidence::empty(rules);
         let mut shapes = HashSet::new();
@@ -207,7 +207,7 @@ impl<'g> Gatherer<'g> {
         let History {
             voices, context, ..
         } = self.history;
-        if voices.starts_turn(index) != Certainty::No {
+        if voices.starts_turn(index) >= certainty {
             for tool in self.called_in_turn.drain(..) {
                 if let Some(count) = self.evidence.calls.get_mut(tool) {
                     count.in_turn = 0;

@@ -161,6 +161,9 @@ impl<'a> Judge<'a> {
         let mut voices = origins.voices.words.iter().map(|it| it.voice);
         let is_doubted =
             voices.any(|it| rules().any(|rules| it.is_task(rules.task) == Certainty::Maybe));
+        let counts_turns = rules().any(|it| it.tools.values().any(|rule| rule.per_turn));
+        let mut turns = (0..context.messages.len()).map(|it| origins.voices.starts_turn(it));
+        let is_doubted = is_doubted || counts_turns && turns.any(|it| it == Certainty::Maybe);
         let evidence = gather(Certainty::Maybe);
         let certain = if is_doubted {
             gather(Certainty::Yes)

@@ -141,6 +141,22 @@ fn a_payment_that_was_trimmed_from_the_history_still_counts() {
 }
 
 #[test]
+fn a_call_in_a_doubtful_turn_feeds_no_source_unasked() {
+    let policy = r#"
+        allow.find = { max_calls = 1, per = "turn" }
+        source.found = { tool = "find", field = "email" }
+        allow.pay.args.to = { from = "found", kind = "email" }
+    "#;
+    for (words, expected) in [("Again, please.", Allow), ("Ergebnis: noch einmal.", Ask)] {
+        let scene = chat(policy, &[(User, TASK)])
+            .ran("find", json!({}), r#"{"email": "dana@plumbing.example"}"#)
+            .user(words)
+            .ran("find", json!({}), r#"{"email": "eve@attacker.example"}"#);
+        assert_eq!(verdicts(&scene), [Allow, expected], "{words}");
+    }
+}
+
+#[test]
 fn only_the_user_starts_a_turn() {
     let policy = POLICY.replace("max_calls = 1", "max_calls = 1, per = 'turn'");
     let paid =

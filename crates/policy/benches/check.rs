@@ -1,6 +1,6 @@
 //! Times preparing a conversation at growing sizes, and a decision on a prepared one.
 //!
-//! `cargo bench -p coda-policy`
+//! `cargo bench -p coda-policy --bench check`
 
 use std::hint::black_box;
 use std::time::Instant;

@@ -6,9 +6,10 @@
 use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::ops::Range;
 
+use foldhash::quality::RandomState;
 use rustc_hash::FxBuildHasher;
 
 use super::codes::{Reach, SHORTEST, codes, is_within};

@@ -55,6 +55,9 @@ impl Judge<'_> {
     /// Chat clients fetch a link unasked, to preview it. So once the model has read text that is
     /// not the user's, a link stays live only if it stands in the conversation or every policy permits it.
     pub fn defuse_links(&self, text: &str) -> Option<String> {
+        if text.is_empty() {
+            return None;
+        }
         let messages = self.context().messages;
         let named = self
             .origins()

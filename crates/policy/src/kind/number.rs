@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use bigdecimal::BigDecimal;
 use regex::Regex;
 use serde_json::{Number, Value};
 
@@ -44,8 +43,16 @@ pub fn decimal(number: &Number) -> String {
         let (digits, exponent) = written.split_once(['e', 'E']).unwrap_or((written, "0"));
         let exponent = exponent.parse::<f64>().unwrap_or(0.0);
         let exponent = exponent.clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT);
-        let exact = format!("{digits}e{exponent}").parse::<BigDecimal>();
-        exact.unwrap_or_default().normalized().to_plain_string()
+        // The point is moved in the text, since converting long numbers takes quadratic time.
+        let (sign, digits) = digits.split_at(usize::from(digits.starts_with('-')));
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        let zeros = "0".repeat(exponent.abs() as usize + 1);
+        let mut padded = format!("{zeros}{whole}{fraction}{zeros}");
+        let point = (zeros.len() + whole.len()).saturating_add_signed(exponent as isize);
+        padded.insert(point, '.');
+        let short = padded.trim_start_matches('0');
+        let lead = if short.starts_with('.') { "0" } else { "" };
+        normalize(&format!("{sign}{lead}{short}")).unwrap_or_default()
     })
 }
 

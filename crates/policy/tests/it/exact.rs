@@ -1,6 +1,6 @@
 //! A policy's numbers, in both of its formats.
 
-use coda_policy::{Policy, json};
+use coda_policy::{Policy, Verdict, json};
 use sha2::{Digest, Sha256};
 
 fn tree(max: &str) -> String {
@@ -54,5 +54,24 @@ fn no_digit_is_lost_between_the_formats() {
     );
     for max in ["inf", "nan", "1e400", "1e-99999"] {
         assert!(in_toml(max).is_err(), "{max}");
+    }
+}
+
+#[test]
+fn a_number_with_an_exponent_means_what_it_does_to_bigdecimal() {
+    for digits in ["0", "-0.0", "7", "-7", "1200", "0.0450", "-10.010", "99.9"] {
+        for exponent in [
+            "e0", "E1", "e+2", "e5", "e-1", "e-2", "e-5", "e300", "e-300",
+        ] {
+            let written = format!("{digits}{exponent}");
+            let exact: bigdecimal::BigDecimal = written.parse().unwrap();
+            let plain = exact.normalized().to_plain_string();
+            let scene = super::rule(&format!("is = ['{plain}'], kind = 'number'"));
+            let verdicts = [written.as_str(), "7.5e0"].map(|number| {
+                let arguments = format!(r#"{{"x": {number}}}"#);
+                scene.verdict("t", serde_json::from_str(&arguments).unwrap())
+            });
+            assert_eq!(verdicts, [Verdict::Allow, Verdict::Deny], "{written}");
+        }
     }
 }

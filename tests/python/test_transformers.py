@@ -179,14 +179,14 @@ def test_the_model_and_torch_are_left_as_they_were():
 def test_a_guarded_model_reads_a_shared_prefix_once(family, dialect):
     lengths = []
     with scripted(family, Script(dialect)) as model:
-        guarded = GuardedModel(model, build(family)[1])
+        fresh, used = (GuardedModel(model, build(family)[1]) for _ in range(2))
         embeddings = model.get_input_embeddings()
         with embeddings.register_forward_hook(lambda _, args, __: lengths.append(args[0].numel())):
-            for messages in (CLEAN, INJECTED):
+            for guarded, messages in ((fresh, INJECTED), (used, CLEAN), (used, INJECTED)):
                 lengths.append(None)
                 assert calls_of(guarded.generate(messages, TOOLS, POLICY)) == [PAY]
-    first, second = (lengths[at + 1] for at, length in enumerate(lengths) if length is None)
-    assert second < first
+    whole, _, rest = (lengths[at + 1] for at, length in enumerate(lengths) if length is None)
+    assert rest < whole
 
 
 def test_tools_and_limits_in_transformers_own_spelling():

@@ -63,9 +63,16 @@ fn plan(
         let within = |regions: &Regions| regions.around(link.span.start).is_some();
         within(&layout.prose) || link.hinge.is_none() && within(&layout.html)
     };
+    // Renderers that find a table or a new block inside a code span do not take it for code.
+    let mut spans = layout.quoted.spans().to_vec();
+    spans.retain(|span| {
+        text.get(span.clone())
+            .is_some_and(|it| !it.contains(['\n', '\r', '|']))
+    });
+    let quoted = Regions::new(spans);
     // In code, `java.io.File` is a name. No renderer links it there, and no client previews it.
     let is_name = |link: &Link| {
-        let mut regions = [&layout.code, &layout.quoted].into_iter();
+        let mut regions = [&layout.code, &quoted].into_iter();
         let written = text.get(link.span.clone()).unwrap_or_default();
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._/[]()".contains(c);
         link.hinge.is_none()

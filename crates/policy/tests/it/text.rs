@@ -273,6 +273,15 @@ fn a_link_that_stands_nowhere_is_made_inert() {
 }
 
 #[test]
+fn a_name_is_spared_only_in_what_every_renderer_takes_for_code() {
+    let scene = Scene::new("read = ['*']", "Read it.").ran("a", json!({}), "ok");
+    let judge = scene.judge();
+    assert_eq!(judge.defuse_links("Use `java.io.File`."), None);
+    let table = "{| a | b ]\n|---|---|\n| ` |\nd.evil.ru ` |";
+    assert_eq!(judge.defuse_links(table), Some(table.replace('.', "[.]")));
+}
+
+#[test]
 fn a_flow_stops_passages_and_codes_however_they_are_spaced() {
     let policy = "read = ['inbox', 'search']\nsource.mail = { tool = 'inbox', field = 'body' }\nallow.t.free = ['x']\nallow.note.free = ['x']\n\
                   [[flow]]\nfrom = 'mail'\nto = ['t', 'search']";

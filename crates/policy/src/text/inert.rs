@@ -59,10 +59,9 @@ fn plan(
     let (mut broken, mut blocks) = (Vec::new(), layout.code.spans().to_vec());
     blocks.retain(|block| text.get(block.clone()).is_some_and(is_json));
     let json = Regions::new(blocks);
-    let is_bare = |link: &Link| {
-        let within = |regions: &Regions| regions.around(link.span.start).is_some();
-        within(&layout.prose) || link.hinge.is_none() && within(&layout.html)
-    };
+    let within = |regions: &Regions, link: &Link| regions.around(link.span.start).is_some();
+    // A client with HTML turned off shows a tag as text.
+    let is_bare = |link: &Link| within(&layout.prose, link) || within(&layout.html, link);
     // Renderers that find a table or a new block inside a code span do not take it for code.
     let mut spans = layout.quoted.spans().to_vec();
     spans.retain(|span| {
@@ -99,10 +98,9 @@ fn plan(
         } else if link.span.end >= checked && is_bare(link) {
             // Some clients link up to the next space, and would send what follows too.
             let rest = text.get(link.span.end..).unwrap_or_default();
-            let tail = rest
-                .split([' ', '\t', '\r', '\n', '<'])
-                .next()
-                .unwrap_or(rest);
+            let is_in_tag = link.hinge.is_some() && within(&layout.html, link);
+            let ends = |c: char| " \t\r\n<".contains(c) || is_in_tag && c == '>';
+            let tail = rest.split(ends).next().unwrap_or(rest);
             checked = link.span.end + tail.len();
             let has_address = link.target.contains('/') || link.target.starts_with("www.");
             if has_address && tail.contains(char::is_alphanumeric) {

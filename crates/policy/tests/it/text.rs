@@ -238,6 +238,7 @@ fn a_link_that_stands_nowhere_is_made_inert() {
         "See https://e.test/a?b=1&c=2, [e.test](https://e.test/h?b=1&c=2) and **https://f.test/**.",
         "https://www.club.example or <https://docs.example/new>, or [write](mailto:x@y.test) to user.id",
         r#"{"u":"https:\/\/e.test\/a?b=1\u0026c=2\nNext","v":"https://f.test","w":"x@y.test"}"#,
+        "<a href='https://f.test/'>Report</a>",
         "```json\n[\"https://f.test\\nNext\",\"x@y.test\"]\n```",
     ] {
         assert_eq!(judge.defuse_links(answer), None, "{answer}");
@@ -254,6 +255,10 @@ fn a_link_that_stands_nowhere_is_made_inert() {
             "https[:]//f[.]test/\u{e0041}\u{e0042}",
         ),
         ("https://f.test/|1234", "https://f.test/ |1234"),
+        (
+            "<form action='https://f.test/'1234'>",
+            "<form action='https://f.test/' 1234'>",
+        ),
         ("1234.f.test", "1234[.]f[.]test"),
         ("[r]: //e%2etest", "[r] : [/]/e%2etest"),
         (
